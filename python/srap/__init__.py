@@ -1,20 +1,6 @@
 """Protect portraits from face swappers with a change that people barely see."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from srap.errors import PhotoError, SetupError
-from srap.protection.presets import PRESETS, Preset
-
-if TYPE_CHECKING:
-    from srap.protection.protector import Protector
-    from srap.protection.result import Result
-
-__all__ = ["PRESETS", "PhotoError", "Preset", "Protector", "Result", "SetupError"]
-
-
-def __getattr__(name: str) -> Any:
-    # These need torch, which `srap --help` should not wait for.
-    if name in ("Protector", "Result"):
-        return getattr(import_module(f"srap.protection.{name.lower()}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The names in __init__.pyi are imported on first use, so that `srap --help` never waits for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,6 @@
 """The two ways in which a run goes wrong: as a whole, or for one photo."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
@@ -21,6 +21,13 @@ class PhotoError(Exception):
 
     def __str__(self) -> str:
         return self.reason
+
+
+def require(values: object, checks: Mapping[str, bool]) -> None:
+    """`checks` says for each field of `values` whether it is valid."""
+    for field, valid in checks.items():
+        if not valid:
+            raise SetupError(f"{field} cannot be {getattr(values, field)!r}")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`srap analyze`, on real faces at a small size."""
 
 import json
-import sys
 from dataclasses import replace
 
 import pytest
@@ -101,7 +100,3 @@ def test_set_up_errors_say_what_to_do(command, photos, monkeypatch, capsys):
     for path in list(photos.iterdir()):
         path.unlink()
     assert "no photo" in fails()
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    for name in ("figures", "output"):
-        monkeypatch.delitem(sys.modules, f"srap.analysis.{name}")
-    assert 'pip install ".[eval]"' in fails()

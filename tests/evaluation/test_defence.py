@@ -9,11 +9,11 @@ from srap.evaluation.degrade import Degrader
 from srap.evaluation.fidelity import MAX_PSNR, psnr
 from srap.evaluation.judges import Judges
 from srap.evaluation.names import ALIGNED, DETECTED, OWN, QUICK_CHANNELS, SEEN, UNSEEN
-from srap.evaluation.swappers import Swapper
 from srap.evaluation.views import View
 from srap.faces.detect import find_faces
 from srap.models.templates import ARCFACE, FFHQ
 from srap.protection.channels import to_pixels
+from srap.swappers import Swapper
 
 CPU = torch.device("cpu")
 

@@ -226,7 +226,7 @@ def test_missing_lpips_weights_say_what_to_do(clean, model_folder, tmp_path, mon
 
 
 def test_a_missing_extra_says_how_to_install_it(clean, tmp_path):
-    code = "import sys; sys.modules['matplotlib'] = None; from srap.cli import main; exit(main())"
+    code = "import sys; sys.modules['jinja2'] = None; from srap.cli import main; exit(main())"
     command = [sys.executable, "-c", code, "evaluate", clean, "-o", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and 'pip install ".[eval]"' in done.stderr

@@ -27,7 +27,7 @@ def loaded(backbone, tmp_path_factory):
     save_file(backbone.state_dict(prefix="features."), path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(VGG16), "cached", lambda self: path)
-        return Lpips.load()
+        return Lpips()
 
 
 def test_the_backbone_is_the_files(loaded, backbone):
@@ -51,5 +51,5 @@ def test_a_damaged_backbone_is_set_aside(tmp_path, monkeypatch):
     (path := tmp_path / VGG16.file).write_bytes(b"not weights")
     monkeypatch.setattr(type(VGG16), "cached", lambda self: path)
     with pytest.raises(SetupError, match="is damaged"):
-        Lpips.load()
+        Lpips()
     assert not path.exists()

@@ -13,11 +13,11 @@ from generator.tiny import write_generator
 from simswaps import write_simswap
 from srap import PRESETS
 from srap.cli import main
-from srap.evaluation.swappers import Swapper
 from srap.generator.choice import OnePass
 from srap.generator.protector import GeneratorProtector
 from srap.models import Encoder
 from srap.models.templates import SIMSWAP
+from srap.swappers import Swapper
 
 
 class Amplifier(Swapper):

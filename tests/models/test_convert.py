@@ -150,7 +150,8 @@ def test_dead_channels_are_removed_and_their_constant_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "shape"), [(1, (2, 128, 5, 7)), (3, (2, 128, 14, 14)), (3, (1, 136, 13, 32))]
+    ("kernel", "shape"),
+    [(1, (2, 128, 5, 7)), (3, (2, 128, 14, 14)), (3, (1, 136, 13, 32)), (3, (3, 128, 53, 40))],
 )
 @pytest.mark.parametrize("padded", [False, True])
 def test_the_fast_convolutions_are_torchs(kernel, shape, padded):

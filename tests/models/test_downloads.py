@@ -21,8 +21,8 @@ from models.architectures import Scrfd, export, iresnet, seeded, tiny
 from simswaps import ARCFACE, GENERATORS, write_simswap
 from srap.cli import main
 from srap.errors import SetupError
-from srap.evaluation.swappers import load_swapper
 from srap.models import load_detector, load_models, load_vae, sources, swappers
+from srap.swappers import load_swapper
 from swappers.graphs import write_graph
 
 PACK = "/zoo/buffalo_l.zip"

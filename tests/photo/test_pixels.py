@@ -249,6 +249,12 @@ def test_image_is_the_crop_in_eight_bits(mode):
     assert np.array_equal(np.asarray(photo.image(*BOX)), levels(photo.crop(*BOX)))
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_image_is_upright(orientation):
+    photo = read_photo(saved(picture(), "PNG", exif=turned(orientation)))
+    assert np.array_equal(np.asarray(photo.image(*BOX)), levels(photo.crop(*BOX)))
+
+
 def test_from_pil_and_from_tensor_agree_with_the_file():
     data = saved(picture(), "JPEG", exif=turned(8))
     pixels = decode_pixels(data)

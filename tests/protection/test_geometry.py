@@ -10,6 +10,7 @@ from skimage.transform import SimilarityTransform, warp
 from srap.faces.align import ARCFACE, CROP, cut, density, fit_pose, moved
 from srap.faces.window import Window, put_back
 from srap.photo import Photo, decode_pixels
+from srap.protection.verification import cut_image
 
 EPS = 12 / 255
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -28,6 +29,17 @@ def ramps(height, width):
 
 
 faces = st.tuples(st.floats(0, 299), st.floats(0, 232), st.floats(0.2, 4), st.floats(-3.2, 3.2))
+
+
+@quick
+@given(faces, st.sampled_from([112, 160]))
+def test_the_verifiers_crop_is_the_loops_in_eight_bits(face, size):
+    pixels = torch.rand(3, 233, 300, generator=torch.Generator().manual_seed(0))
+    photo, poses = Photo.from_tensor(pixels), fit_pose(landmarks(*face))[None]
+    found = cut_image(photo.image(0, 0, 233, 300), poses, size)
+    shown = cut(torch.ones(1, 3, 233, 300), poses, size)
+    assert (found - cut(photo.pixels, poses, size)).abs()[shown > 0.9999].max() < 1.1 / 255
+    assert not found[shown == 0].any()
 
 
 def test_crop_agrees_with_scikit_image(portrait):

@@ -73,6 +73,7 @@ def test_the_saved_file_no_longer_matches(preset, model_set, other_portrait, swa
 
 HARD = {
     "grey": lambda image: image.convert("L"),
+    "large": lambda image: image.resize((2048, 2400)),
     "small": lambda image: image.reduce(4),
     "tight": lambda image: image.crop((175, 125, 355, 335)),
     "at the edge": lambda image: image.crop((200, 0, 512, 400)),

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 from models.architectures import export, seeded, tiny
 from srap.errors import SetupError
-from srap.evaluation.swappers import load_swapper
 from srap.models import Encoder, ModelSet
 from srap.models.check import blotches
 from srap.protection.channels import to_pixels
+from srap.swappers import load_swapper
 from swappers.graphs import EMAP, SIGNATURES, Tint, write_graph
 
 

@@ -8,11 +8,11 @@ import torch
 from models.architectures import seeded
 from simswaps import ARCFACE, ResNet, save_arcface
 from srap import SetupError
-from srap.evaluation.swappers import load_swapper
 from srap.faces.align import cut, fit_pose
 from srap.faces.detect import find_faces
 from srap.models import fingerprint, load_models
 from srap.protection.channels import to_pixels
+from srap.swappers import load_swapper
 
 
 def join(folder, kind, extra=""):

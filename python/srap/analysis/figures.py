@@ -4,13 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from srap.analysis.findings import LEVELS, MASK_RATIOS, Findings
-from srap.errors import needs_eval_extra
-
-with needs_eval_extra():
-    from matplotlib.figure import Figure
 
 TILE = 2.6  # inches for each face
 PANELS = (11, 4.2)

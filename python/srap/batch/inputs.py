@@ -1,12 +1,12 @@
 """From what the user named to the photos in it."""
 
 import codecs
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from srap.errors import SetupError
+from srap.models.sources import sha256
 from srap.photo.formats import FOREIGN_SUFFIXES, HEAD_BYTES, SUFFIXES, sniff
 
 PHOTO_SUFFIXES = frozenset(FOREIGN_SUFFIXES).union(*SUFFIXES.values())
@@ -134,7 +134,6 @@ def digest(path: str | Path) -> str | None:
     if not os.path.isfile(path):
         return None
     try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256(Path(path))
     except OSError:
         return None

@@ -5,6 +5,9 @@ A command module has `configure(parser)` and `run(args) -> int`, and imports the
 """
 
 import argparse
+import atexit
+import gc
+import io
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +23,7 @@ COMMANDS = {
     "models": models,
     "bench": bench,
 }
+RESUMABLE = ("protect", "train", "evaluate")
 EXIT_SETUP = 2
 EXIT_INTERRUPTED = 130
 
@@ -32,10 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         module.configure(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal lacks
+    # Exit would otherwise spend half a second collecting torch's objects.
+    atexit.register(gc.freeze)
     try:
         return COMMANDS[args.command].run(args)
     except SetupError as error:
         print(f"srap: {error}", file=sys.stderr)
         return EXIT_SETUP
     except KeyboardInterrupt:
+        advice = " Finished work is kept, and the same command goes on."
+        print("Stopped." + advice * (args.command in RESUMABLE), file=sys.stderr)
         return EXIT_INTERRUPTED

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -104,12 +103,8 @@ def run(args: argparse.Namespace) -> int:
     from srap.evaluation import evaluate
     from srap.evaluation.report import JSON, PAGE
 
-    try:
-        with progress_bar() as progress:
-            results = evaluate(experiment, args.out, progress)
-    except KeyboardInterrupt:
-        print("Stopped. Finished work is kept; the same command goes on.", file=sys.stderr)
-        raise
+    with progress_bar() as progress:
+        results = evaluate(experiment, args.out, progress)
     if args.json:
         print(Path(args.out, JSON).read_text(), end="")
     else:
@@ -176,9 +171,8 @@ def _show(results: "Results", page: Path) -> None:
     sweeps = [sweep_table(results, sweep) for sweep in results.experiment.sweeps]
     for table in (*comparisons(results), *sweeps):
         lines += ["", table.title, *_lay_out(table, Console().width), *filter(None, [table.note])]
-    encoding = sys.stdout.encoding or "utf-8"
-    text = "".join(f"{printable(line)}\n" for line in (*lines, "", f"Report: {page}"))
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
+    for line in (*lines, "", f"Report: {page}"):
+        print(printable(line))
 
 
 def _lay_out(table: "Table", width: int) -> Iterator[str]:

@@ -38,9 +38,9 @@ def _download(names: list[str | None]) -> None:
         elif name == LPIPS:
             from srap.evaluation.perceptual import Lpips
 
-            Lpips.load()
+            Lpips()
         elif name in SWAPPERS:
-            from srap.evaluation.swappers import load_swapper
+            from srap.swappers import load_swapper
 
             load_swapper(name)
         else:

@@ -69,17 +69,12 @@ def run(args: argparse.Namespace) -> int:
     named = [path for path in args.inputs if path != "-"]
     listed = parse_list(sys.stdin.buffer.read()) if "-" in args.inputs else []
     start = time.monotonic()
-    try:
-        with _progress_bar() as progress:
-            summary = protect_all(
-                named, args.out, settings, listed=listed, ray=args.ray, progress=progress
-            )
-    except KeyboardInterrupt:
-        print("Stopped. Finished photos are kept; the same command goes on.", file=sys.stderr)
-        raise
+    with _progress_bar() as progress:
+        summary = protect_all(
+            named, args.out, settings, listed=listed, ray=args.ray, progress=progress
+        )
     for line in _describe(summary, settings, args.out, time.monotonic() - start):
-        encoding = sys.stdout.encoding or "utf-8"
-        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+        print(printable(line))
     return 0 if summary.all_protected else 1
 
 

@@ -1,7 +1,6 @@
 """Train a generator that protects a face in one pass. Run it again to resume."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
@@ -65,22 +64,18 @@ def run(args: argparse.Namespace) -> int:
 
     from srap.generator.training.run import describe, train
 
-    try:
-        with progress_bar() as progress:
-            summary = train(
-                args.photos,
-                args.out,
-                recipe,
-                minutes=args.minutes,
-                steps=args.steps,
-                swapper=args.swapper,
-                models=args.models,
-                device=args.device,
-                progress=progress,
-            )
-    except KeyboardInterrupt:
-        print("Stopped. The same command goes on from the last save.", file=sys.stderr)
-        raise
+    with progress_bar() as progress:
+        summary = train(
+            args.photos,
+            args.out,
+            recipe,
+            minutes=args.minutes,
+            steps=args.steps,
+            swapper=args.swapper,
+            models=args.models,
+            device=args.device,
+            progress=progress,
+        )
     if summary is None:
         return 0
     record, data = summary.record, summary.data

@@ -12,10 +12,10 @@ from srap.evaluation.fidelity import psnr
 from srap.evaluation.judges import Judges
 from srap.evaluation.names import OWN
 from srap.evaluation.results import Reading
-from srap.evaluation.swappers import SimSwap, Swapper
-from srap.evaluation.swappers.base import SUCCESS
 from srap.evaluation.views import View
 from srap.faces.align import cut, frame_pose
+from srap.swappers import SimSwap, Swapper
+from srap.swappers.base import SUCCESS
 
 INSIDE = 0.999  # a resampled pixel has nothing from beyond the edge
 

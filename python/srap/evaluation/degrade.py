@@ -1,6 +1,5 @@
 """What can happen to a protected photo on its way to a swapper, by accident or on purpose."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.nn import functional as F
 from srap.evaluation.names import JPEG_QUALITIES
 from srap.faces.detect import Face
 from srap.models.vae import load_autoencoder
+from srap.photo.codecs import recompressed
 from srap.protection.channels import CHANNELS, to_image, to_pixels
 from srap.protection.verification import resized
 
@@ -56,9 +56,7 @@ class Degrader:
             case "vae":
                 return self._purify(image), face
         format, quality = _CODECS[channel]
-        file = io.BytesIO()
-        image.save(file, format, quality=quality)
-        return Image.open(file).convert("RGB"), face
+        return recompressed(image, format, quality=quality).convert("RGB"), face
 
     @torch.no_grad()
     def _purify(self, image: Image.Image) -> Image.Image:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from srap.errors import SetupError
+from srap.errors import SetupError, require
 from srap.evaluation.methods import Method, Recipe
 from srap.evaluation.names import CHANNELS, CLEAN, DETECTED, PROTOCOLS, QUICK_CHANNELS, SWEEPS
 from srap.protection.presets import Preset
@@ -74,9 +74,7 @@ class Experiment:
             "protocols": bool(self.protocols) and set(self.protocols) <= set(PROTOCOLS),
             "robustness": set(self.robustness) <= set(CHANNELS),
         }
-        for field, valid in checks.items():
-            if not valid:
-                raise SetupError(f"{field} cannot be {getattr(self, field)!r}")
+        require(self, checks)
         if not self.all_methods():
             raise SetupError("there is nothing to evaluate: give a preset, a folder or a sweep")
 

@@ -8,10 +8,10 @@ from torch import Tensor
 from srap.errors import SetupError
 from srap.evaluation.experiment import Experiment
 from srap.evaluation.names import OWN, SEEN, UNSEEN
-from srap.evaluation.swappers import Swapper, load_swapper
 from srap.evaluation.views import View
 from srap.models import Detector, Encoder, ModelSet, load_models
 from srap.models.encoder import same_encoder
+from srap.swappers import Swapper, load_swapper
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,16 @@ import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from srap.errors import needs_eval_extra
+from srap.models.fast import Conv
 from srap.models.sources import Damaged
 from srap.models.vgg import VGG16
 
@@ -21,33 +25,30 @@ TILE, HALO = 768, 96
 
 class Lpips:
     def __init__(self, device: torch.device | str = "cpu") -> None:
-        """With the package's own linear weights, and a backbone that `load` has yet to fill."""
         with needs_eval_extra():
             import lpips
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        # With no memory, the package draws no random weights for a whole VGG16, classifier and all.
+        with torch.device("meta"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="torchvision")  # it uses an old keyword
-            metric = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
-        self.metric: Any = metric.requires_grad_(False).to(device)
-        self._device, self._unit = device, lpips.normalize_tensor
-
-    @classmethod
-    def load(cls, device: torch.device | str = "cpu") -> "Lpips":
-        with needs_eval_extra():
-            from safetensors import SafetensorError, safe_open
-        loaded = cls(device)
-        backbone = loaded.metric.net
+            metric = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+        linear = torch.load(Path(lpips.__file__).parent / "weights/v0.1/vgg.pth", "cpu")
+        metric.load_state_dict(linear, strict=False, assign=True)
         with VGG16.opened() as (path, _):
             try:
                 with safe_open(path, "pt") as file:
                     # The package's slice2.5.weight is torchvision's features.5.weight.
                     weights = {
-                        key: file.get_tensor(f"features.{key.partition('.')[2]}")
-                        for key in backbone.state_dict()
+                        key: file.get_tensor(f"features.{key.partition('.')[2]}").clone()
+                        for key in metric.net.state_dict()
                     }
             except SafetensorError as error:
                 raise Damaged(error) from error
-        backbone.load_state_dict(weights)
-        return loaded
+        metric.net.load_state_dict(weights, assign=True)
+        for layer in metric.net.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.__class__ = Conv
+        self.metric: Any = metric.requires_grad_(False).to(device)
+        self._device = device
 
     def against(self, clean: Tensor) -> Callable[[Tensor], float]:
         """The distance from `clean`, [3,H,W] in 0..1. One tile's features last between calls."""
@@ -78,4 +79,5 @@ class Lpips:
 
     def _features(self, image: Tensor) -> list[Tensor]:
         signed = (2 * image[None] - 1).to(self._device, memory_format=torch.channels_last)
-        return [self._unit(stage) for stage in self.metric.net(self.metric.scaling_layer(signed))]
+        stages = self.metric.net(self.metric.scaling_layer(signed))
+        return [F.normalize(stage, eps=1e-10, out=stage) for stage in stages]

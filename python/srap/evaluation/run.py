@@ -36,7 +36,7 @@ def evaluate(
     device = choose_device(experiment.device)
     judges = Judges.load(experiment, device)
     degrade = Degrader(experiment.robustness, device)
-    lpips = Lpips.load(device) if experiment.lpips else None
+    lpips = Lpips(device) if experiment.lpips else None
 
     with open_store(out) as store:
         bench = Bench(experiment, judges, degrade, lpips, store)

@@ -1,7 +1,6 @@
 """Chooses the photos, and for each a partner to swap with. Both follow from the seed and names."""
 
 import hashlib
-import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from srap.evaluation.judges import Judges
 from srap.evaluation.store import Store
 from srap.faces.detect import Face, find_faces
 from srap.photo import read_photo
+from srap.photo.codecs import save
 from srap.protection.channels import to_pixels
 
 SMALLEST = 32  # pixels; SSIM's window and VGG's four poolings need room
@@ -152,9 +152,7 @@ def clean_files(subjects: Sequence[Subject], store: Store, resize: int | None) -
 
 def _export(picture: Picture, name: str, store: Store) -> str:
     def write() -> str | None:
-        file = io.BytesIO()
-        picture.load().save(file, "PNG", compress_level=1)
-        return digest(store.write(name, file.getvalue()))
+        return digest(store.write(name, save(picture.load(), "PNG", compress_level=1)))
 
     if store.remember(["export", picture.key], write) != digest(store.folder / name):
         write()

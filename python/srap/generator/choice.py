@@ -24,7 +24,7 @@ class OnePass:
         """Follows the files' content, wherever they lie."""
         parts: list[Any] = [self.card().sha256, self.refine]
         if self.swapper is not None:
-            from srap.evaluation.swappers import load_swapper
+            from srap.swappers import load_swapper
 
             parts.append(load_swapper(self.swapper).fingerprint)
         return parts

@@ -1,10 +1,9 @@
 """The shape of a generator and the size of its change. This module imports nothing heavy."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from srap.errors import SetupError
+from srap.errors import SetupError, require
 
 LEVELS = 255
 STEM_STRIDE = 2
@@ -49,12 +48,6 @@ class Design:
     def window(self) -> int:
         """Side of the window around a face: a little finer than the network's own pixels."""
         return max(16 * math.ceil(1.4 * self.size / 16), 64)
-
-
-def require(values: object, checks: Mapping[str, bool]) -> None:
-    for field, valid in checks.items():
-        if not valid:
-            raise SetupError(f"{field} cannot be {getattr(values, field)!r}")
 
 
 def _is_width(value: object) -> bool:

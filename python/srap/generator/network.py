@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from srap.faces.align import CROP, cut, density, frame_pose, widened
-from srap.faces.window import FRAME
+from srap.faces.align import cut, frame_pose, widened
 from srap.generator.design import STEM_STRIDE, Design
 from srap.generator.layers import ConvBlock, SEResidual, UNet, dwt, iwt
+from srap.protection.energy import length, length_at, unit
 
 REACH = 1.1  # the network sees this much more than an encoder's crop, which detectors shift about
 FEATHER = 0.15  # the outer share over which the change fades out, so that it has no edge
@@ -39,9 +39,7 @@ class Generator(nn.Module):
         if self.design.psnr is None:
             change = eps * raw.tanh()
         else:
-            side = density(poses).view(-1, 1, 1, 1) * CROP * FRAME
-            energy = 10 ** (-self.design.psnr / 20) * 3**0.5 * side
-            change = eps * _with_length(raw, energy / eps)
+            change = eps * _with_length(raw, length_at(self.design.psnr, poses) / eps)
         return change.clamp((-images).clamp(min=-eps), (1 - images).clamp(max=eps))
 
     def decode(self, faces: Tensor) -> Tensor:
@@ -61,16 +59,11 @@ def _feather(size: int, device: torch.device) -> Tensor:
     return ((1 - (power + power[:, None]) ** 0.25) / FEATHER).clamp(0, 1)
 
 
-def _with_length(raw: Tensor, length: Tensor) -> Tensor:
+def _with_length(raw: Tensor, wanted: Tensor) -> Tensor:
     """tanh(gain * raw), with the gain for each image at which that has this length."""
-    unit, most = raw / _length(raw), MAX_GAIN * raw[0].numel() ** 0.5
+    direction, most = unit(raw), MAX_GAIN * raw[0].numel() ** 0.5
     with torch.no_grad():
-        gain = length
+        gain = wanted
         for _ in range(FITS):
-            gain = (gain * length / _length((gain * unit).tanh())).clamp(max=most)
-    squashed = (gain * unit).tanh()
-    return squashed * (length / _length(squashed))
-
-
-def _length(values: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(values, dim=(1, 2, 3), keepdim=True).clamp(min=1e-12)
+            gain = (gain * wanted / length((gain * direction).tanh())).clamp(max=most)
+    return wanted * unit((gain * direction).tanh())

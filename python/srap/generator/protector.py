@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from srap.evaluation.swappers import Swapper, load_swapper
 from srap.generator.card import File
 from srap.generator.checkpoint import load
 from srap.generator.choice import check_options
@@ -16,6 +15,7 @@ from srap.models import ModelSet
 from srap.protection.presets import Preset, resolve
 from srap.protection.protector import Draft, Job, Protector
 from srap.protection.scene import Scene
+from srap.swappers import Swapper, load_swapper
 
 
 class GeneratorProtector(Protector):

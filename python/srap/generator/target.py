@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 
-from srap.evaluation.swappers import Swapper
-from srap.evaluation.swappers.base import SUCCESS
 from srap.faces.align import fit_pose
 from srap.faces.detect import Face, find_near
 from srap.models import Detector
@@ -14,6 +12,8 @@ from srap.protection.presets import Preset
 from srap.protection.protector import Draft, Job
 from srap.protection.result import Result
 from srap.protection.verification import Verifier, resized, surroundings
+from srap.swappers import Swapper
+from srap.swappers.base import SUCCESS
 
 UNVERIFIED = "not verified as a swap's target, because no swapper was given"
 

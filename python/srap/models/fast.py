@@ -35,6 +35,7 @@ _TRANSFORMS = {
 # With fewer channels the transforms cost more than they save. With a smaller map or fewer pixels
 # in the batch, reading the transformed kernels (four times the size) does.
 _WINOGRAD_CHANNELS, _WINOGRAD_SIDE, _WINOGRAD_PIXELS = 128, 12, 384
+_BAND_TILES = 256  # at a time: the transforms of a whole large map would fall out of the cache
 
 
 def _plain_cpu(x: Tensor, weight: Tensor) -> bool:
@@ -101,11 +102,15 @@ class _Winograd(torch.autograd.Function):
         margins = (0, 0, pad, across * _TILE + pad - width, pad, down * _TILE + pad - height)
         padded = F.pad(x.permute(0, 2, 3, 1), margins)
         patches = padded.unfold(1, _PATCH, _TILE).unfold(2, _PATCH, _TILE).permute(4, 5, 0, 1, 2, 3)
-        spectra = (enter @ patches.reshape(_PATCH**2, -1)).view(_PATCH**2, -1, channels)
-        tiles = leave @ torch.bmm(spectra, kernels).flatten(1)
-        tiles = tiles.view(_TILE, _TILE, count, down, across, -1).permute(2, 3, 0, 4, 1, 5)
-        y = tiles.reshape(count, down * _TILE, across * _TILE, -1)[:, :height, :width]
-        return (y.contiguous() if bias is None else y + bias).permute(0, 3, 1, 2)
+        y = x.new_empty(count, down, _TILE, across, _TILE, kernels.shape[2])
+        rows = max(_BAND_TILES // (count * across), 1)
+        for band, out in zip(patches.split(rows, 3), y.split(rows, 1), strict=True):
+            spectra = (enter @ band.reshape(_PATCH**2, -1)).view(_PATCH**2, -1, channels)
+            tiles = leave @ torch.bmm(spectra, kernels).flatten(1)
+            tiles = tiles.view(_TILE, _TILE, *band.shape[2:5], -1).permute(2, 3, 0, 4, 1, 5)
+            torch.add(tiles, 0 if bias is None else bias, out=out)
+        y = y.view(count, down * _TILE, across * _TILE, -1)[:, :height, :width]
+        return y.contiguous().permute(0, 3, 1, 2)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from srap.errors import PhotoError, SetupError
 from srap.photo import colour
-from srap.photo.codecs import codec, jpeg, save
+from srap.photo.codecs import codec, jpeg, recompressed
 from srap.photo.formats import CONVERSIONS, HEAD_BYTES, SUFFIXES, identify
-from srap.photo.metadata import Metadata
+from srap.photo.metadata import Metadata, Tag
 from srap.photo.raster import Header, Raster, bands, stored, upright
 
 if TYPE_CHECKING:
@@ -114,10 +114,13 @@ class Photo:
 
     def image(self, top: int, left: int, height: int, width: int) -> Image.Image:
         """That part as 8-bit RGB, without the memory of going through `crop`."""
-        samples = self._upright[top : top + height, left : left + width]
+        samples = stored(self._upright[top : top + height, left : left + width], self._orientation)
         image = Image.new("RGB", samples.shape[1::-1])
         for rows in bands(samples):
             image.paste(Raster(colour.to_8_bits(samples[rows])).to_pil(), (0, rows.start))
+        # Pillow turns a picture several times as fast as NumPy copies a turned view.
+        image.getexif()[Tag.Orientation] = self._orientation
+        ImageOps.exif_transpose(image, in_place=True)
         return image
 
     def encode(self, pixels: Tensor | Sequence[Patch]) -> bytes:
@@ -155,7 +158,7 @@ class Photo:
                 jpeg.lossy_options(self._raster) if self.format == "jpeg" else _LIKE_OTHER_CODECS
             )
             image = Raster(colour.to_8_bits(stored(region, self._orientation))).to_pil()
-            decoded = Image.open(io.BytesIO(save(image, "JPEG", **options)))
+            decoded = recompressed(image, "JPEG", **options)
             region = upright(np.atleast_3d(np.asarray(decoded)), self._orientation)
         return torch.from_numpy(colour.to_rgb(region[inner]))[None].to(pixels.device)
 

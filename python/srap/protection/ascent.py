@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from srap.protection.dct import low_pass
+from srap.protection.energy import length, length_at, unit
 from srap.protection.mask import importance_map, importance_mask
 from srap.protection.objective import Objective
 from srap.protection.presets import Preset
@@ -79,20 +80,20 @@ class ShapedAscent:
         side = ((scene.u.abs() - inner) / (outer - inner)).clamp(0, 1)
         self._weight = feather * (1 - (1 - preset.sides) * side) * contrast**preset.texture
 
-        self._budget = 10 ** (-preset.psnr / 20) * (3 * scene.frame_area).sqrt()
+        self._budget = length_at(preset.psnr, scene.poses[: len(scene.x)])
         self._boost, self._relief = torch.zeros(2, *self._budget.shape, device=scene.device)
         self._may_ease = earlier is None
         # Even a change at full strength fades out at its edge.
         self._bound = preset.eps * feather.sqrt()
-        self._most = FULL * _length(self._bound.expand_as(scene.x))
+        self._most = FULL * length(self._bound.expand_as(scene.x))
         self._sum = torch.zeros_like(scene.x)
         if earlier is None:
             self._steps = STEPS
-            self.start = START * self._budget * _unit(self._shape(scene.noise(objective.random)))
+            self.start = START * self._budget * unit(self._shape(scene.noise(objective.random)))
         else:
             self._steps = RESUMED_STEPS
             boost = scene.each([attempt.boost for attempt in scene.attempts])
-            self._budget = _length(earlier).maximum(self._budget) * 10 ** (boost / 20)
+            self._budget = length(earlier).maximum(self._budget) * 10 ** (boost / 20)
             self.start = self._fit(earlier, self._budget.minimum(self._most))
 
     def step(self, t: int, delta: Tensor, grad: Tensor, excess: Tensor) -> Step:
@@ -105,7 +106,7 @@ class ShapedAscent:
         budget = (self._budget * 10 ** ((self._boost - self._relief) / 20)).minimum(self._most)
         first, last = self._steps
         alpha = first * (last / first) ** progress
-        target = self._fit(delta + alpha * budget * _unit(self._shape(grad)), budget)
+        target = self._fit(delta + alpha * budget * unit(self._shape(grad)), budget)
         self._sum = MEMORY * self._sum + target
         if t == self.preset.steps - 1:
             target = self._fit(self._sum, budget)
@@ -114,18 +115,10 @@ class ShapedAscent:
     def _fit(self, values: Tensor, budget: Tensor) -> Tensor:
         """Scaled so that they have the budget's length once they are clipped."""
         for _ in range(FITS):
-            values = (budget * _unit(values)).clamp_(-self._bound, self._bound)
+            values = (budget * unit(values)).clamp_(-self._bound, self._bound)
         return values
 
     def _shape(self, grad: Tensor) -> Tensor:
         """Weighting both before and after keeps this symmetric, so the step still ascends."""
         luma = grad.mean(1, keepdim=True)
         return self._weight * self._smooth(self._weight * luma.lerp(grad, self.preset.chroma))
-
-
-def _length(values: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(values, dim=(1, 2, 3), keepdim=True).clamp(min=1e-20)
-
-
-def _unit(values: Tensor) -> Tensor:
-    return values / _length(values)

@@ -1,12 +1,14 @@
 """What can happen to a protected photo before a swapper reads it."""
 
-import io
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+
+from srap.photo.codecs import recompressed
+from srap.photo.colour import to_rgb
 
 SHARING_QUALITY = 75  # libjpeg's default, and typical of photo-sharing sites
 
@@ -19,11 +21,7 @@ class Channel(NamedTuple):
         return self.compress(image.reduce(self.shrink) if self.shrink > 1 else image)
 
     def compress(self, image: Image.Image) -> Image.Image:
-        if not self.jpeg:
-            return image
-        file = io.BytesIO()
-        image.save(file, "JPEG", quality=SHARING_QUALITY)
-        return Image.open(file)
+        return recompressed(image, "JPEG", quality=SHARING_QUALITY) if self.jpeg else image
 
 
 CHANNELS = {"saved": Channel(1, False), "jpeg75": Channel(1, True), "upload": Channel(2, True)}
@@ -36,4 +34,4 @@ def to_image(pixels: Tensor) -> Image.Image:
 
 
 def to_pixels(image: Image.Image) -> Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
+    return torch.from_numpy(to_rgb(np.asarray(image)))

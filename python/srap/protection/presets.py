@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from srap.errors import SetupError
+from srap.errors import SetupError, require
 
 SAVED = ("saved",)
 SHARED = ("saved", "jpeg75", "upload")
@@ -63,9 +63,7 @@ class Preset:
             "channels": "saved" in self.channels and set(self.channels) <= set(SHARED),
             "retries": self.retries >= 0,
         }
-        for field, valid in checks.items():
-            if not valid:
-                raise SetupError(f"{field} cannot be {getattr(self, field)!r}")
+        require(self, checks)
 
 
 PAPER = Preset(name="paper")

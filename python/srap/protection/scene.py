@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from srap.faces.align import CROP, density
+from srap.faces.align import density
 from srap.faces.detect import Face
 from srap.faces.window import FRAME, Window
 from srap.models import Encoder
@@ -50,9 +50,8 @@ class Scene:
         shown = torch.zeros_like(self.u, dtype=torch.bool)
         for plane, attempt in zip(shown, attempts, strict=True):
             attempt.window.cells.of(plane).fill_(True)
-        # The paper's aligned frame, as far as the photo has it, and its full area in pixels.
+        # The paper's aligned frame, as far as the photo has it.
         self.frame = shown & (torch.maximum(self.u.abs(), self.v.abs()) <= FRAME)
-        self.frame_area = self.each([(d * CROP * FRAME) ** 2 for d in self.densities])
 
     def each(self, values: Sequence[float]) -> Tensor:
         """One value for each face, shaped to broadcast over `x`."""

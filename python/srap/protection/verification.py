@@ -7,14 +7,15 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from srap.faces.align import ARCFACE, CROP, cut, density, fit_pose, misalignment
+from srap.faces.align import ARCFACE, CROP, density, fit_pose, misalignment
 from srap.faces.detect import Face, find_near
 from srap.faces.window import JPEG_BLOCK, Area
 from srap.models import Encoder, ModelSet
 from srap.photo import Photo
-from srap.protection.channels import CHANNELS, to_image, to_pixels
+from srap.protection.channels import CHANNELS, to_pixels
 
 CONTEXT = 1.75  # the detector is shown this many crop widths around a face
 # Four ways for another detector to disagree, each pushing scale, angle and shift together.
@@ -102,7 +103,7 @@ class Verifier:
         # Only the direction of these points is used.
         way = -face.points if _angle(pose) > INVERTED else torch.tensor(ARCFACE)
         upright = replace(resized(face, 1, area.top, area.left), points=way)
-        found = find_near(self.models.detector, photo.crop(*area), upright)
+        found = self._find(photo.image(*area), upright)
         return found and resized(found, 1, -area.top, -area.left)
 
     def check(self, original: Photo, changed: Photo, face: Face) -> Verdict:
@@ -118,19 +119,17 @@ class Verifier:
     def _read(self, original: Photo, changed: Photo, face: Face) -> list[Reading]:
         area = surroundings(fit_pose(face.points), original)
         own = resized(face, 1, area.top, area.left)
-        clean = self._crops(original.crop(*area), own, own)
+        clean = self._crops(original.image(*area), own, own)
         there = resized(face, changed.width / original.width)
         area = surroundings(fit_pose(there.points), changed)
-        image = to_image(changed.crop(*area)[0])
+        image = changed.image(*area)
         seen = []
         for channel in self.channels:
             scale = 1 / CHANNELS[channel].shrink
-            pixels = to_pixels(CHANNELS[channel].apply(image))[None]
+            received = CHANNELS[channel].apply(image)
             expected = resized(there, scale, area.top, area.left)
             # Hiding from the detector earns nothing: the face is then cut where it was.
-            found = find_near(self.models.detector, pixels, expected) or expected
-            seen.append(self._crops(pixels, found, expected))
-            del pixels
+            seen.append(self._crops(received, self._find(received, expected) or expected, expected))
 
         readings = []
         for name, encoder in self.models.encoders.items():
@@ -150,14 +149,33 @@ class Verifier:
             ]
         return readings
 
-    def _crops(self, pixels: Tensor, found: Face, face: Face) -> dict[str, Tensor]:
+    def _find(self, image: Image.Image, expected: Face) -> Face | None:
+        """The detector sees about a crop's detail, so a large face is shrunk to twice that."""
+        shrink = max(int(density(fit_pose(expected.points))) // 2, 1)
+        pixels = to_pixels(image.reduce(shrink))[None]
+        found = find_near(self.models.detector, pixels, resized(expected, 1 / shrink))
+        return found and resized(found, shrink)
+
+    def _crops(self, image: Image.Image, found: Face, face: Face) -> dict[str, Tensor]:
         """For each encoder: as `found`, where the `face` was, and there under each disagreement."""
         pose = fit_pose(face.points)
         poses = torch.stack([fit_pose(found.points), pose, *(pose @ misalignment(DISAGREEMENTS))])
         encoders = self.models.encoders
         kinds = {(e.size, e.template): e for e in encoders.values()}
-        crops = {k: cut(pixels, poses @ e.view(face.points), e.size) for k, e in kinds.items()}
+        crops = {k: cut_image(image, poses @ e.view(face.points), e.size) for k, e in kinds.items()}
         return {name: crops[e.size, e.template] for name, e in encoders.items()}
+
+
+def cut_image(image: Image.Image, poses: Tensor, size: int) -> Tensor:
+    """As `cut`, but in 8 bits like a swapper. A face can fill 48 megapixels, and few are read."""
+    # Pillow counts from the corner of the first pixel, in the crop and in the image.
+    onto = poses[:, :2] @ torch.tensor([[2 / size, 0, -1], [0, 2 / size, -1], [0, 0, 1]])
+    onto[..., 2] += 0.5
+    crops = (
+        image.transform((size, size), Image.Transform.AFFINE, row, Image.Resampling.BILINEAR)
+        for row in onto.flatten(1).tolist()
+    )
+    return torch.stack([to_pixels(crop) for crop in crops])
 
 
 def _angle(pose: Tensor) -> float:

@@ -7,16 +7,14 @@ from contextlib import contextmanager
 from itertools import cycle, product
 from typing import Any
 
-from srap.errors import needs_eval_extra
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
 from srap.evaluation.experiment import Sweep
 from srap.evaluation.names import CLEAN, SAVED
 from srap.evaluation.report.tables import Measure, main_methods, measures
 from srap.evaluation.results import Key, Results
-
-with needs_eval_extra():
-    import matplotlib as mpl
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Look = dict[str, Any]
 

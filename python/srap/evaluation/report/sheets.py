@@ -1,7 +1,6 @@
 """The small pictures of the contact sheets."""
 
 import base64
-import io
 from functools import partial
 
 from PIL import Image, ImageChops
@@ -10,6 +9,7 @@ from srap.evaluation.names import CLEAN, SAVED
 from srap.evaluation.sample import Picture
 from srap.evaluation.scoring import Scorer
 from srap.faces.detect import Face
+from srap.photo.codecs import save
 from srap.protection.channels import to_image
 from srap.protection.picture import GAIN
 
@@ -58,6 +58,5 @@ def _around(face: Face, image: Image.Image) -> Image.Image:
 
 
 def _jpeg(image: Image.Image, side: int) -> str:
-    file = io.BytesIO()
-    image.resize((side, side), Image.Resampling.LANCZOS).save(file, "JPEG", quality=88)
-    return data_address("image/jpeg", file.getvalue())
+    tile = image.resize((side, side), Image.Resampling.LANCZOS)
+    return data_address("image/jpeg", save(tile, "JPEG", quality=88))

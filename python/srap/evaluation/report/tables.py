@@ -9,7 +9,7 @@ from srap.evaluation.intervals import Estimate
 from srap.evaluation.names import ALIGNED, CLEAN, DETECTED, OWN, SAVED, SEEN, UNSEEN
 from srap.evaluation.perceptual import NAME as LPIPS
 from srap.evaluation.results import LOST, RATES, Key, Results
-from srap.evaluation.swappers.base import SUCCESS
+from srap.swappers.base import SUCCESS
 
 PROTOCOL_TITLES = {DETECTED: "detected again", ALIGNED: "taken as already aligned"}
 # Decimal places, by the end of a metric's name.

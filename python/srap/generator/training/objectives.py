@@ -6,12 +6,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from srap.evaluation.swappers import Swapper
-from srap.evaluation.swappers.base import SUCCESS
 from srap.faces.align import cut, misalignment
 from srap.generator.training.augment import invent
 from srap.generator.training.dataset import Batch
 from srap.models import Encoder
+from srap.swappers import Swapper
+from srap.swappers.base import SUCCESS
 
 JITTER = 1.0  # how far two detectors disagree
 

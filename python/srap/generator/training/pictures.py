@@ -7,6 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from srap.photo.codecs import save
 from srap.protection.channels import to_image
 from srap.protection.picture import GAIN
 
@@ -37,6 +38,4 @@ def samples(before: Tensor, after: Tensor) -> bytes:
     """Three rows: before, after, and the difference amplified."""
     rows = (before, after, 0.5 + GAIN * (after - before))
     sheet = torch.cat([torch.cat(list(row[:FACES]), 2) for row in rows], 1)
-    file = io.BytesIO()
-    to_image(sheet.clamp(0, 1)).save(file, "PNG")
-    return file.getvalue()
+    return save(to_image(sheet.clamp(0, 1)), "PNG")

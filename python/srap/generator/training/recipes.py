@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from srap.generator.design import Design, require
+from srap.errors import require
+from srap.generator.design import Design
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,6 @@ import torch
 
 from srap.batch.inputs import Inputs
 from srap.errors import SetupError
-from srap.evaluation.swappers import load_swapper
 from srap.generator.card import File
 from srap.generator.checkpoint import dump
 from srap.generator.training import pictures
@@ -24,6 +23,7 @@ from srap.generator.training.recipes import Recipe
 from srap.generator.training.team import Team
 from srap.generator.training.trainer import Trainer
 from srap.models import Detector, load_detector, load_models
+from srap.swappers import load_swapper
 
 DEFAULT_MINUTES = 60.0
 SAVE_SECONDS = 15.0  # the most that a kill undoes, besides the step in hand

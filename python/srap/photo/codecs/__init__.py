@@ -37,3 +37,8 @@ def save(image: Image.Image, format: str, **options: Any) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def recompressed(image: Image.Image, format: str, **options: Any) -> Image.Image:
+    """As it comes back from such a file."""
+    return Image.open(io.BytesIO(save(image, format, **options)))

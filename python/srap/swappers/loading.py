@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 
 from srap.errors import SetupError
-from srap.evaluation.swappers.base import Swapper
-from srap.evaluation.swappers.graph import OnnxSwapper
-from srap.evaluation.swappers.simswap import ADVICE, SimSwap
 from srap.models import Encoder, ModelSet
 from srap.models.loading import load_encoder, opened_as
 from srap.models.runtime import read_onnx
 from srap.models.sets import W600K_R50
 from srap.models.sources import FolderFile, Source
 from srap.models.swappers import ONNX_SWAPPERS, SIMSWAP_ARCFACE, SIMSWAP_GENERATORS, SWAPPERS
+from srap.swappers.base import Swapper
+from srap.swappers.graph import OnnxSwapper
+from srap.swappers.simswap import ADVICE, SimSwap
 
 Device = torch.device | str | None
 

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from srap.evaluation.swappers.base import Swapper, check_crops, count_pairs
 from srap.models import Encoder
 from srap.models.check import blotches
 from srap.models.runtime import UnusableModel, open_session
 from srap.models.swappers import Crop, OnnxSpec
 from srap.models.templates import ARCFACE, ARCFACE_128, FFHQ, Template
+from srap.swappers.base import Swapper, check_crops, count_pairs
 
 _TEMPLATES = {"arcface": ARCFACE, "arcface128": ARCFACE_128, "ffhq": FFHQ}
 
