@@ -6,6 +6,10 @@
 #include "cpu/team.h"
 #include "solver/refine.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace srap {
 namespace {
 
@@ -29,6 +33,20 @@ int count_workers(const Problem& problem, int threads) {
   return int(lesser<int64_t>(problem.matrices, lesser(threads, kMostThreads)));
 }
 
+// glibc maps an output this large afresh for every call, and faulting it in 4 KB at a time takes a
+// third as long as the step. The advice changes no value, so a refusal does not matter.
+void ask_for_huge_pages([[maybe_unused]] const Problem& problem) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kFresh = 32 << 20, kHugePage = 2 << 20;
+  const size_t element = problem.out.dtype == Dtype::float32 ? 4 : 2;
+  const size_t bytes = element * problem.matrices * problem.height * problem.width;
+  if (bytes < kFresh) return;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(problem.out.data) % kHugePage;
+  madvise(static_cast<char*>(problem.out.data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
+
 }  // namespace
 
 void Cpu::bind_blas(const Resolver& resolve) {
@@ -43,6 +61,7 @@ size_t Cpu::workspace_bytes(const Problem& problem) const {
 
 void Cpu::run(const Problem& problem, char* workspace) const {
   set_blas_threads(1);  // on every call, since tools such as threadpoolctl change it
+  ask_for_huge_pages(problem);
   const size_t bytes = refine_bytes(problem);
   const int workers = count_workers(problem, threads);
   std::atomic<int> next_worker{0};
