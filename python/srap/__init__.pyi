@@ -1,6 +1,6 @@
 from .errors import PhotoError, SetupError
-from .protection.presets import PRESETS, Preset
+from .protection.presets import BASELINES, PRESETS, Preset
 from .protection.protector import Protector
 from .protection.result import Result
 
-__all__ = ["PRESETS", "PhotoError", "Preset", "Protector", "Result", "SetupError"]
+__all__ = ["BASELINES", "PRESETS", "PhotoError", "Preset", "Protector", "Result", "SetupError"]

@@ -1,6 +1,6 @@
 """The two ways in which a run goes wrong: as a whole, or for one photo."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -23,11 +23,11 @@ class PhotoError(Exception):
         return self.reason
 
 
-def require(values: object, checks: Mapping[str, bool]) -> None:
-    """`checks` says for each field of `values` whether it is valid."""
-    for field, valid in checks.items():
+def require(values: object, **checks: tuple[bool, str]) -> None:
+    """For each field of `values`: whether it is valid, and what it must be."""
+    for field, (valid, wanted) in checks.items():
         if not valid:
-            raise SetupError(f"{field} cannot be {getattr(values, field)!r}")
+            raise SetupError(f"{field} cannot be {getattr(values, field)!r}: it must be {wanted}")
 
 
 @contextmanager

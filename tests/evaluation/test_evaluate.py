@@ -14,7 +14,7 @@ from filelock import FileLock
 from PIL import Image
 
 from simswaps import write_simswap
-from srap import PRESETS, Protector
+from srap import PRESETS, Protector, SetupError
 from srap.cli import main
 from srap.evaluation import Experiment, Recipe, Sweep, evaluate, scoring
 from srap.evaluation.judges import Judges
@@ -108,6 +108,20 @@ def test_presets_and_sweeps_are_run_once(clean, model_folder, tmp_path, monkeypa
     assert evaluate(experiment, tmp_path / "out").summary == results.summary
     assert (tmp_path / "out/report.html").read_text() == page
 
+    fewer = evaluate(replace(experiment, sweeps=()), tmp_path / "out")
+    assert "also protected with quick-eps-1" in fewer.notes[0]
+    kept = (tmp_path / "out/methods/quick/a.png").read_bytes()
+    with pytest.raises(SetupError, match="another seed"):
+        evaluate(replace(experiment, seed=1), tmp_path / "out")
+    assert (tmp_path / "out/methods/quick/a.png").read_bytes() == kept
+
+
+def test_copies_under_the_wrong_names_are_pointed_out(run, theirs):
+    (theirs / "report.jsonl").write_text('{"tool": "theirs"}')  # and this is passed over
+    assert "under 20 dB" not in run("--robustness", "none")[1]
+    shutil.copy(theirs / f"{HOSTILE}.jpg", theirs / "a.jpg")
+    assert "1 copies, such as a.png, are under 20 dB" in run("--robustness", "none")[1]
+
 
 def test_without_a_swapper_nothing_is_called_ism(run, clean, tmp_path):
     (tmp_path / "second").mkdir()
@@ -166,6 +180,7 @@ def test_a_changed_copy_is_measured_again_and_a_miss_is_counted_apart(run, their
     assert rows[cosine]["n"] == 1 and rows[cosine]["mean"] > 0.9
     assert rows[cosine._replace(metric="missed", encoder="")]["mean"] == 0.5
     assert rows[cosine._replace(protocol="aligned")]["n"] == 2
+    assert "theirs: the detector lost 1 of 2 faces" in run()[1]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from srap import PRESETS, PhotoError, SetupError
 from srap.evaluation import Experiment, Folder, Recipe, Results, Sweep
 from srap.evaluation.names import CLEAN, OWN, SEEN, UNSEEN
+from srap.evaluation.report.preface import describe
+from srap.evaluation.report.tables import comparisons
 from srap.evaluation.results import Entrant, Key, Reading
 from srap.evaluation.sample import Sampler, shuffled
 
@@ -79,6 +81,8 @@ def test_sweeps_change_one_value_and_share_their_base():
         ({"sweeps": [Sweep(PRESETS["balanced"], "mask-ratio")]}, "no ratio to sweep"),
         ({"sweeps": [Sweep(PAPER, "eps", [12 / 255])]}, "255ths"),
         ({"robustness": ["fax"]}, "robustness"),
+        ({"unseen": "judge"}, "a list"),
+        ({"resize": 9000}, "64 to 8192"),
     ],
 )
 def test_what_cannot_be_run_is_named(fields, message):
@@ -99,6 +103,21 @@ def test_who_saw_which_encoder():
     assert [results.saw("cheat", judge) for judge in judges] == [False, True, False, True, True]
     assert [results.saw("outside", judge) for judge in judges] == 5 * [None]
     assert results.saw("other", OWN) is None
+
+
+def test_an_unseen_encoder_that_a_method_saw_is_marked():
+    results = results_of(clean=[], ours=["a"], cheat=["b"])
+    methods = [Folder("ours", "x"), Folder("cheat", "y")]
+    results.swapper = None
+    results.experiment = Experiment(photos="", methods=methods, robustness=())
+    for method in results.methods:
+        results.add(method, "x", [Reading("cosine", e, 0.5) for e in "ab"], "aligned", "saved")
+    rows = next(comparisons(results)).rows
+    assert [[cell[0] for cell in row] for row in rows[1:]] == [
+        ["ours", "0.50", "0.50"],
+        ["cheat", "0.50", "*0.50"],
+    ]
+    assert "* cheat was made against b, so they are not unseen for it." in describe(results)
 
 
 def test_the_share_of_the_defence_that_a_channel_undoes():

@@ -68,7 +68,7 @@ def rank_diagnostics(findings: Findings) -> Figure:
     if "other_face" in findings.measured:
         _curve(right, findings, "other_face", GREY, "Runs on two different faces")
     peak = findings.peak
-    right.plot(peak, findings.mean("same_face")[peak - 1], "o", c=RED, label=f"Peak: k = {peak}")
+    right.plot(peak, findings.mean("same_face")[peak - 1], "o", c=RED, label=f"Best: k = {peak}")
     right.set_title("(b) Alignment of the leading subspaces")
     _finish(right, findings, "k", "Alignment above chance")
     return figure

@@ -1,7 +1,6 @@
 """Runs the attacks that the diagnostics need, each once, and gathers what they show."""
 
 import os
-import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from torch import Tensor
 from srap.analysis.findings import MASK_RATIOS, Example, Findings
 from srap.analysis.runs import Runner, framed
 from srap.analysis.singular import Decomposition, alignment, components, spectra, truncations
-from srap.batch.inputs import Inputs
+from srap.batch.inputs import Inputs, in_seeded_order
 from srap.errors import PhotoError, SetupError
 from srap.models import Detector, load_models, load_vae
 from srap.photo import read_photo
@@ -104,7 +103,7 @@ def _sample(
 ) -> tuple[list[str], list[Attempt]]:
     """The first usable photos in a seeded order. `left_out` gains those that were passed over."""
     names, faces = [], []
-    for path, name in random.Random(study.seed).sample(photos, len(photos)):
+    for path, name in in_seeded_order(photos, study.seed):
         try:
             faces.append(framed(read_photo(path), detector, study.preset.size))
         except PhotoError as error:

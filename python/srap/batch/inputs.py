@@ -1,6 +1,7 @@
 """From what the user named to the photos in it."""
 
 import codecs
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -101,6 +102,11 @@ class Inputs:
     def _in_out(self, path: str) -> bool:
         places = (path, os.path.realpath(path)) if os.path.islink(path) else (path,)
         return self._out is not None and any((p + os.sep).startswith(self._out) for p in places)
+
+
+def in_seeded_order(photos: Iterable[tuple[str, str]], seed: int) -> list[tuple[str, str]]:
+    """A place depends on the seed and the name alone, so a larger sample holds a smaller one."""
+    return sorted(photos, key=lambda p: hashlib.sha256(os.fsencode(f"{seed}/{p[1]}")).digest())
 
 
 def is_photo(path: str) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from srap.batch.folder import plain
 from srap.batch.inputs import Inputs
-from srap.batch.report import REPORT, read_report
+from srap.batch.report import lines_if_ours
 from srap.errors import SetupError
 
 Pair = tuple[str | None, str | None]
@@ -25,9 +25,7 @@ def pair(original: str, protected: str) -> list[Pair]:
         raise SetupError(f"there is no photo in {original}")
 
     by_name = {name: path for path, name in outputs.items()}
-    reported = {}
-    if os.path.isfile(report := os.path.join(protected, REPORT)):
-        reported = {line["input"]: line["output"] for _, line in read_report(report)}
+    reported = {line["input"]: line["output"] for line in lines_if_ours(protected)}
     taken = {by_name[name] for source in sources if (name := reported.get(source)) in by_name}
     named: dict[str, list[str]] = defaultdict(list)
     stems: dict[str, list[str]] = defaultdict(list)

@@ -65,6 +65,14 @@ def read_report(path: str | Path) -> Iterator[tuple[int, Line]]:
             yield start, line
 
 
+def lines_if_ours(folder: str) -> list[Line]:
+    """Of a folder that any tool may have written, even with a report of its own by that name."""
+    try:
+        return [line for _, line in read_report(Path(folder, REPORT))]
+    except (OSError, SetupError):
+        return []
+
+
 def line_at(path: Path, offset: int) -> Line:
     with path.open("rb") as file:
         file.seek(offset)

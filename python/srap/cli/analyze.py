@@ -74,9 +74,10 @@ def _show(record: dict[str, Any]) -> None:
     size, spectrum, runs = record["preset"]["size"], record["figure3a"], record["figure3b"]
     print(f"Table 1: PGD at {size} px. Faces: {len(record['photos'])}.")
     Console(highlight=False).print(table)
+    rising = ", the largest k tried" * (runs["peak"] == len(runs["same_face"]))
     print(
         f"Singular values above Marchenko-Pastur: {spectrum['marchenko_pastur']['above']:g}. "
         f"Above Gavish-Donoho: {spectrum['gavish_donoho']['above']:g}.\n"
-        f"Runs align best at k = {runs['peak']}, with {runs['same_face'][runs['peak'] - 1]:.2f}."
-        f" Faces: {runs['faces']}."
+        f"Runs align best at k = {runs['peak']}{rising}, "
+        f"with {runs['same_face'][runs['peak'] - 1]:.2f}. Faces: {runs['faces']}."
     )

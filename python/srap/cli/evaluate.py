@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +12,10 @@ from srap.protection.presets import BASELINES, PRESETS, Preset, resolve
 
 if TYPE_CHECKING:
     from srap.evaluation import Experiment, Results
-    from srap.evaluation.report.tables import Table
 
 RECIPES = PRESETS | BASELINES
 _CHANNEL_SETS = {"none": (), "quick": QUICK_CHANNELS}
 _LINES = 20  # before the tables; the report has the rest
-_GAP = 2  # columns between two of a table's
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -120,6 +117,14 @@ def _sweep(text: str) -> tuple[str, list[float]]:
         raise argparse.ArgumentTypeError("write its values as in rank=10,20,50") from None
 
 
+def _named(text: str, default: str) -> tuple[str, str]:
+    """NAME=PATH, or a path alone."""
+    name, equals, path = text.partition("=")
+    if equals and not Path(text).exists():
+        return name, os.path.expanduser(path)  # noqa: PTH111 (a shell leaves a ~ there)
+    return default, text
+
+
 def _experiment(args: argparse.Namespace) -> "Experiment":
     from srap.evaluation import Experiment, Folder, Recipe, Sweep, Trained
 
@@ -127,19 +132,10 @@ def _experiment(args: argparse.Namespace) -> "Experiment":
         # The VAE is all of that attack's loss, so it has no weight to set.
         return resolve(RECIPES[name], None if RECIPES[name].vae_only else args.vae_weight)
 
-    def folder(text: str) -> Folder:
-        name, equals, path = text.partition("=")
-        if equals and not Path(text).is_dir():
-            return Folder(name, os.path.expanduser(path))  # noqa: PTH111 (a shell leaves it there)
-        return Folder(Path(text).resolve().name, text)
-
-    def generator(text: str) -> Trained:
-        name, equals, path = text.partition("=")
-        if equals and not Path(text).is_file():
-            return Trained(name, os.path.expanduser(path))  # noqa: PTH111
-        return Trained("generator", text)
-
-    others: list[Trained | Folder] = [*map(generator, args.generator), *map(folder, args.folder)]
+    others: list[Trained | Folder] = [
+        *(Trained(*_named(text, "generator")) for text in args.generator),
+        *(Folder(*_named(text, Path(text).resolve().name)) for text in args.folder),
+    ]
     presets = args.preset if args.preset or others or args.sweep else ["balanced"]
     channels = [one for name in args.robustness for one in _CHANNEL_SETS.get(name, [name])]
     return Experiment(
@@ -163,38 +159,15 @@ def _experiment(args: argparse.Namespace) -> "Experiment":
 def _show(results: "Results", page: Path) -> None:
     from rich.console import Console
 
-    from srap.evaluation.report.tables import comparisons, describe, sweep_table
+    from srap.evaluation.report.preface import describe
+    from srap.evaluation.report.tables import comparisons, sweep_table
+    from srap.evaluation.report.terminal import lay_out
 
     lines = list(describe(results))
     if more := len(lines[_LINES:]):
         lines[_LINES:] = [f"... and {more} more in the report."]
     sweeps = [sweep_table(results, sweep) for sweep in results.experiment.sweeps]
     for table in (*comparisons(results), *sweeps):
-        lines += ["", table.title, *_lay_out(table, Console().width), *filter(None, [table.note])]
+        lines += ["", table.title, *lay_out(table, Console().width), *filter(None, [table.note])]
     for line in (*lines, "", f"Report: {page}"):
         print(printable(line))
-
-
-def _lay_out(table: "Table", width: int) -> Iterator[str]:
-    """Columns that do not fit go below the others, so that no figure is ever cut or wrapped."""
-    from rich.cells import cell_len
-
-    rows = [[list(map(printable, cell)) for cell in row] for row in (table.header, *table.rows)]
-    widths = [
-        max(cell_len(line) for cell in column for line in cell)
-        for column in zip(*rows, strict=True)
-    ]
-    parts = [[0]]
-    for index in range(1, len(widths)):
-        if len(parts[-1]) > 1 and sum(widths[i] + _GAP for i in parts[-1]) + widths[index] > width:
-            parts.append([0])
-        parts[-1].append(index)
-    for part in parts:
-        for row in rows:
-            for line in range(max(len(row[i]) for i in part)):
-                texts = ["".join(row[i][line : line + 1]) for i in part]
-                pads = [" " * (widths[i] - cell_len(t)) for i, t in zip(part, texts, strict=True)]
-                cells = [texts[0] + pads[0], *map(str.__add__, pads[1:], texts[1:])]
-                yield (" " * _GAP).join(cells).rstrip()
-            if row is rows[0]:
-                yield "-" * (sum(widths[i] + _GAP for i in part) - _GAP)

@@ -50,6 +50,7 @@ def _download(names: list[str | None]) -> None:
 
 def _list() -> None:
     from rich.console import Console
+    from rich.filesize import decimal
     from rich.table import Table
 
     from srap.models.sets import BASE_SETS, VAE_FILES, default_models
@@ -64,7 +65,7 @@ def _list() -> None:
         for source in sources:
             assert isinstance(source, Published)
             path = source.cached()
-            size = f"{path.stat().st_size / 1e6:.1f} MB" if path else "no"
+            size = decimal(path.stat().st_size) if path else "no"
             table.add_row(name, source.title, source.licence, size)
     Console(markup=False, highlight=False).print(table)
     print(f"\nIn use: {default_models()}. Choose a set ({', '.join(sets)}) or a folder with")

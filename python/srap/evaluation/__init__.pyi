@@ -1,13 +1,16 @@
 from .experiment import Experiment, Sweep
-from .methods import Folder, Method, Recipe, Trained
-from .results import Results
+from .methods import Copies, Folder, Method, Order, Recipe, Trained
+from .results import Key, Results
 from .run import evaluate
 from .swappers import SimSwap, Swapper, load_swapper
 
 __all__ = [
+    "Copies",
     "Experiment",
     "Folder",
+    "Key",
     "Method",
+    "Order",
     "Recipe",
     "Results",
     "SimSwap",

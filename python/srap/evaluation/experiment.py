@@ -1,5 +1,6 @@
 """What one evaluation compares, on which photos, and by which judges."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from srap.evaluation.names import CHANNELS, CLEAN, DETECTED, PROTOCOLS, QUICK_CH
 from srap.protection.presets import Preset
 
 SIZE_LIMITS = (64, 8192)
+NAMING = "Give another name, as in --folder NAME=DIR or --generator NAME=FILE."
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,16 @@ class Experiment:
 
     def __post_init__(self) -> None:
         least, most = SIZE_LIMITS
-        checks = {
-            "limit": self.limit is None or self.limit >= 1,
-            "resize": self.resize is None or least <= self.resize <= most,
-            "seed": 0 <= self.seed < 2**63,
-            "protocols": bool(self.protocols) and set(self.protocols) <= set(PROTOCOLS),
-            "robustness": set(self.robustness) <= set(CHANNELS),
-        }
-        require(self, checks)
+        protocols = bool(self.protocols) and set(self.protocols) <= set(PROTOCOLS)
+        require(
+            self,
+            limit=(self.limit is None or self.limit >= 1, "1 or more"),
+            resize=(self.resize is None or least <= self.resize <= most, f"{least} to {most}"),
+            seed=(0 <= self.seed < 2**63, "from 0 to 2**63 - 1"),
+            unseen=(not isinstance(self.unseen, str | os.PathLike), "a list"),
+            protocols=(protocols, f"a list of {' or '.join(PROTOCOLS)}"),
+            robustness=(set(self.robustness) <= set(CHANNELS), f"a list of {', '.join(CHANNELS)}"),
+        )
         if not self.all_methods():
             raise SetupError("there is nothing to evaluate: give a preset, a folder or a sweep")
 
@@ -89,11 +93,7 @@ class Experiment:
         named: dict[str, Method] = {}
         for method in (*self.methods, *points):
             if not (method.name.strip() and method.name.isprintable()) or method.name == CLEAN:
-                raise SetupError(
-                    f"a method cannot be called {method.name!r}. Name it with --folder NAME=DIR."
-                )
+                raise SetupError(f"a method cannot be called {method.name!r}. {NAMING}")
             if named.setdefault(method.name, method) != method:
-                raise SetupError(
-                    f"two methods are called {method.name!r}. Rename one with --folder NAME=DIR."
-                )
+                raise SetupError(f"two methods are called {method.name!r}. {NAMING}")
         return list(named.values())

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from srap.batch import Settings, protect_all
 from srap.batch.pairs import pair
-from srap.batch.report import REPORT, read_report
-from srap.errors import SetupError
+from srap.batch.report import REPORT, lines_if_ours, read_report
+from srap.errors import SetupError, require
 from srap.generator.card import read_card
 from srap.generator.choice import OnePass
 from srap.protection.presets import BALANCED, Preset
@@ -58,6 +58,7 @@ class Recipe:
     preset: Preset
 
     def __post_init__(self) -> None:
+        require(self, preset=(isinstance(self.preset, Preset), "a Preset, as in PRESETS[name]"))
         _check_name("preset", self.name)
 
     @property
@@ -68,6 +69,14 @@ class Recipe:
         # A window larger than the photo would only be padded.
         preset = replace(self.preset, size=min(self.preset.size, order.size or self.preset.size))
         settings = Settings(preset, order.models, order.seed, format="png", device=order.device)
+        # Hours of work may lie there, which another run would replace.
+        if (report := order.out / self.name / REPORT).is_file():
+            earlier = {line.get("settings") for _, line in read_report(report)}
+            if earlier - {settings.key()}:
+                raise SetupError(
+                    f"{report.parent} was protected with another seed, size, VAE weight or models. "
+                    "Give -o another folder, or delete that one."
+                )
         copies = run_protect(self.name, settings, order)
         copies.seen = () if preset.vae_only else order.encoders
         copies.about |= {"kind": "preset", "preset": asdict(preset)}
@@ -89,8 +98,9 @@ class Trained:
         card = read_card(self.file)
         settings = Settings(BALANCED, order.models, order.seed, format="png", device=order.device)
         copies = run_protect(self.name, replace(settings, generator=OnePass(self.file)), order)
-        copies.seen = card.encoders
+        copies.seen = card.encoders or None  # a checkpoint does not name its swapper
         copies.about |= {"kind": "generator", "role": card.role, "sha256": card.sha256}
+        copies.about["eps"] = card.design.eps
         return copies
 
 
@@ -129,9 +139,8 @@ class Folder:
     def protect(self, order: Order) -> Copies:
         copies = namesakes(order.photos, self.path, list(order.files))
         copies.about = {"kind": "folder", "folder": os.path.realpath(self.path)}
-        if (report := Path(self.path, REPORT)).is_file():
-            faces = [face for _, line in read_report(report) for face in line.get("faces", ())]
-            copies.seen = sorted({name for f in faces for name in f.get("cosines", ())}) or None
+        faces = [face for line in lines_if_ours(self.path) for face in line.get("faces", ())]
+        copies.seen = sorted({name for f in faces for name in f.get("cosines", ())}) or None
         return copies
 
 
@@ -146,10 +155,12 @@ def namesakes(top: str, folder: str, photos: Sequence[str]) -> Copies:
         if len(found[photo]) == 1:
             copies.files[photo] = found[photo][0]
         else:
-            copies.lacking[photo] = f"{len(found[photo]) or 'no'} files have its name"
+            copies.lacking[photo] = (
+                f"{len(found[photo]) or 'no'} files have its name, {Path(photo).stem}.*"
+            )
     if not copies.files:
         raise SetupError(
             f"no photo in {folder} has the name of one that was chosen from {top}, such as "
-            f"{os.path.relpath(photos[0], os.path.realpath(top))}. Only the suffix may differ."
+            f"{os.path.relpath(photos[0], os.path.realpath(top))}. Only the extension may differ."
         )
     return copies

@@ -48,6 +48,7 @@ class Results:
     detector: str
     swapper: str | None
     twin: str | None  # the encoder that is the swapper's own
+    fingerprints: Sequence[str] = ()  # of the seen set, and of each unseen one
     # The photos that were scored, each with the one it was swapped with; the others, and why.
     partners: dict[str, str | None] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -60,6 +61,11 @@ class Results:
         for metric, encoder, value in readings:
             if math.isfinite(value):
                 self.values[Key(method, metric, encoder, protocol, channel)][photo] = value
+
+    @property
+    def main_methods(self) -> list[str]:
+        """All but the points of sweeps."""
+        return list(dict.fromkeys(method.name for method in self.experiment.methods))
 
     def saw(self, method: str, encoder: str) -> bool | None:
         """Whether `method` was optimised against that encoder, or against any of that group."""

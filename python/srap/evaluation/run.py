@@ -18,6 +18,7 @@ from srap.evaluation.results import Entrant, Results
 from srap.evaluation.sample import Picture, Sampler, Subject, clean_files, shuffled
 from srap.evaluation.scoring import Bench, Scorer, protocols_for
 from srap.evaluation.store import open_store
+from srap.models.sets import default_models
 from srap.protection.devices import choose_device
 
 Pictures = dict[str, dict[str, Picture]]  # by the clean photo's path, then by method
@@ -29,6 +30,7 @@ def evaluate(
     progress: Progress = lambda task, done, total: None,
 ) -> Results:
     """Writes the report and its data into `out`. Work that was done there before is kept."""
+    experiment = replace(experiment, models=experiment.models or default_models())
     folders = [method.path for method in experiment.methods if isinstance(method, Folder)]
     others = [*folders, *filter(None, [experiment.second])]
     photos = shuffled(experiment.photos, experiment.seed, os.fspath(out), others)
@@ -48,6 +50,7 @@ def evaluate(
             detector=judges.detector.kind,
             swapper=judges.swapper.name if judges.swapper else None,
             twin=judges.twin,
+            fingerprints=judges.fingerprint.split(),
         )
         subjects = _choose(bench, photos, results, progress)
         subjects, pictures = _protect(bench, subjects, results, progress)
@@ -122,6 +125,11 @@ def _protect(
         _require_some(list(kept.values()), results)
         store.save()
     results.methods |= {method.name: entrants[method.name] for method in methods}
+    if earlier := sorted({p.name for p in store.folder.glob("methods/*/")} - set(entrants)):
+        results.notes.append(
+            f"An earlier run here also protected with {', '.join(earlier)}. A report holds only "
+            "what its command names; naming them again repeats no work."
+        )
     return list(kept.values()), pictures
 
 
@@ -132,7 +140,7 @@ def _copy(file: str, subject: Subject, bench: Bench) -> Picture:
         raise PhotoError(
             "unsupported",
             "the copy is {}x{} and the clean photo {}x{}".format(*copy.size, *size)
-            + f" (--resize {max(copy.size)} resizes the clean photos)",
+            + f" (if the tool resized them all, give --resize {max(copy.size)})",
         )
     return copy
 

@@ -1,6 +1,5 @@
 """Chooses the photos, and for each a partner to swap with. Both follow from the seed and names."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from itertools import chain, islice
 import torch
 from PIL import Image
 
-from srap.batch.inputs import Inputs, digest
+from srap.batch.inputs import Inputs, digest, in_seeded_order
 from srap.batch.names import Names, converted
 from srap.errors import PhotoError, SetupError
 from srap.evaluation.judges import Judges
@@ -120,13 +119,10 @@ class Sampler:
 
 
 def shuffled(top: str, seed: int, out: str, others: Sequence[str]) -> list[tuple[str, str]]:
-    """(path, name) of the photos in `top`, less those in `out` and in `others` that lie within it.
-
-    A photo's place depends on the seed and its name alone, so a larger sample holds a smaller one.
-    """
+    """(path, name) of the photos in `top`, less those in `out` and in `others` within it."""
     for folder in (top, *others):
         if not os.path.isdir(folder):  # noqa: PTH112 (pathlib takes "" for the current folder)
-            raise SetupError(f"{folder}: no such folder")
+            raise SetupError(f"{folder}: no such folder. Give the folder that holds the photos.")
     outer, *inner = (os.path.realpath(path).rstrip(os.sep) + os.sep for path in (top, *others))
     nested = tuple(path for path in inner if path != outer and path.startswith(outer))
     inputs = Inputs([top], out=out)
@@ -135,7 +131,7 @@ def shuffled(top: str, seed: int, out: str, others: Sequence[str]) -> list[tuple
         raise SetupError(f"cannot read the folder {inputs.unlisted[0]}")
     if not photos:
         raise SetupError(f"there is no photo in {top}")
-    return sorted(photos, key=lambda p: hashlib.sha256(os.fsencode(f"{seed}/{p[1]}")).digest())
+    return in_seeded_order(photos, seed)
 
 
 def clean_files(subjects: Sequence[Subject], store: Store, resize: int | None) -> dict[str, str]:

@@ -22,15 +22,15 @@ class Design:
     psnr: float | None = None  # scale each change to this energy, in dB over the face's frame
 
     def __post_init__(self) -> None:
+        unet = 1 <= len(self.unet) <= MAX_DEPTH and all(map(_is_width, self.unet))
+        channels = f"from 1 to {MAX_WIDTH}"
         require(
             self,
-            {
-                "unet": 1 <= len(self.unet) <= MAX_DEPTH and all(map(_is_width, self.unet)),
-                "width": _is_width(self.width),
-                "decoder": _is_width(self.decoder) and self.decoder % 4 == 0,
-                "amplitude": 1 / LEVELS <= self.amplitude <= 1,
-                "psnr": self.psnr is None or 10 <= self.psnr <= 60,
-            },
+            unet=(unet, f"up to {MAX_DEPTH} widths, each {channels}"),
+            width=(_is_width(self.width), channels),
+            decoder=(_is_width(self.decoder) and self.decoder % 4 == 0, "a multiple of 4"),
+            amplitude=(1 / LEVELS <= self.amplitude <= 1, "from 0.004 to 1, for pixels in 0..1"),
+            psnr=(self.psnr is None or 10 <= self.psnr <= 60, "none, or from 10 to 60 dB"),
         )
         step = STEM_STRIDE * 2 ** len(self.unet)
         if not (type(self.size) is int and 2 * step <= self.size <= MAX_SIZE) or self.size % step:

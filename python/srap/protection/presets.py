@@ -47,23 +47,24 @@ class Preset:
     margin: float = 0.035
 
     def __post_init__(self) -> None:
-        checks = {
-            "eps": 0 < self.eps <= 1,
-            "alpha": self.alpha > 0,
-            "steps": self.steps >= 1,
-            "rank": self.rank >= 1,
-            "ascent": self.ascent in ("sign", "shaped", "lowpass"),
-            "probes": self.probes >= 1,
-            "mask_ratio": 0 < self.mask_ratio <= 1,
-            "vae_weight": 0 <= self.vae_weight < float("inf")
-            and (self.vae_weight > 0 or not self.vae_only),
-            "size": self.size >= 64,
-            "jitter": 0 <= self.jitter <= 4,
-            "lighting": 0 <= self.lighting < 0.6,
-            "channels": "saved" in self.channels and set(self.channels) <= set(SHARED),
-            "retries": self.retries >= 0,
-        }
-        require(self, checks)
+        vae = 0 <= self.vae_weight < float("inf") and (self.vae_weight > 0 or not self.vae_only)
+        channels = "saved" in self.channels and set(self.channels) <= set(SHARED)
+        require(
+            self,
+            eps=(0 < self.eps <= 1, "above 0 and up to 1, as in 12 / 255"),
+            alpha=(self.alpha > 0, "above 0"),
+            steps=(self.steps >= 1, "1 or more"),
+            rank=(self.rank >= 1, "1 or more"),
+            ascent=(self.ascent in ("sign", "shaped", "lowpass"), "sign, shaped or lowpass"),
+            probes=(self.probes >= 1, "1 or more"),
+            mask_ratio=(0 < self.mask_ratio <= 1, "above 0 and up to 1"),
+            vae_weight=(vae, "above 0" if self.vae_only else "0 or more"),
+            size=(self.size >= 64, "64 or more"),
+            jitter=(0 <= self.jitter <= 4, "from 0 to 4"),
+            lighting=(0 <= self.lighting < 0.6, "from 0 to under 0.6"),
+            channels=(channels, f"among {SHARED}, with the first"),
+            retries=(self.retries >= 0, "0 or more"),
+        )
 
 
 PAPER = Preset(name="paper")

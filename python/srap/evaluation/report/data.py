@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
+from importlib.metadata import version
 from typing import Any
 
 from srap.evaluation.intervals import Estimate
@@ -20,6 +21,8 @@ def results_json(results: Results) -> str:
     settings = {k: v for k, v in vars(experiment).items() if k not in ("methods", "sweeps")}
     document = {
         "version": VERSION,
+        "srap": version("srap"),
+        "fingerprints": results.fingerprints,
         "settings": settings | {"lpips": LPIPS if experiment.lpips else None},
         "detector": results.detector,
         "swapper": results.swapper and {"name": results.swapper, "encoder": results.twin},

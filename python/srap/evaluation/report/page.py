@@ -5,8 +5,9 @@ from pathlib import Path
 from srap.errors import needs_eval_extra
 from srap.evaluation.names import CLEAN
 from srap.evaluation.report import plots
+from srap.evaluation.report.preface import describe
 from srap.evaluation.report.sheets import Sheet, data_address
-from srap.evaluation.report.tables import comparisons, describe, main_methods, sweep_table
+from srap.evaluation.report.tables import comparisons, sweep_table
 from srap.evaluation.results import Results
 from srap.protection.picture import GAIN
 
@@ -15,7 +16,7 @@ with needs_eval_extra():
 
 
 def page(results: Results, sheet: Sheet) -> str:
-    experiment, methods = results.experiment, main_methods(results)
+    experiment, methods = results.experiment, results.main_methods
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

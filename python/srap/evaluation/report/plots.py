@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from srap.evaluation.experiment import Sweep
 from srap.evaluation.names import CLEAN, SAVED
-from srap.evaluation.report.tables import Measure, main_methods, measures
+from srap.evaluation.report.tables import Measure, measures
 from srap.evaluation.results import Key, Results
 
 Look = dict[str, Any]
@@ -37,7 +37,7 @@ def trade_off(results: Results) -> bytes:
     """Identity left against visibility: a point for each method, and a line for each sweep."""
     experiment, shown = results.experiment, measures(results)
     metric, label = ("lpips", "LPIPS") if experiment.lpips else ("psnr", "PSNR (dB)")
-    series = {name: [name] for name in main_methods(results)} | {
+    series = {name: [name] for name in results.main_methods} | {
         f"{sweep.base.name} by {sweep.setting}": [point.name for point in sweep.points().values()]
         for sweep in experiment.sweeps
     }
@@ -58,7 +58,7 @@ def trade_off(results: Results) -> bytes:
 
 def robustness(results: Results) -> bytes:
     channels, shown = (SAVED, *results.experiment.robustness), measures(results)
-    looks = {CLEAN: CLEAN_LOOK} | dict(zip(main_methods(results), cycle(LOOKS)))
+    looks = {CLEAN: CLEAN_LOOK} | dict(zip(results.main_methods, cycle(LOOKS)))
     file = io.BytesIO()
     with _figure(file, len(shown), legend=True) as panels:
         for axes, measure in zip(panels, shown, strict=True):

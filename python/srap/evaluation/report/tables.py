@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from srap.evaluation.experiment import Sweep
+from srap.evaluation.fidelity import MAX_PSNR
 from srap.evaluation.intervals import Estimate
 from srap.evaluation.names import ALIGNED, CLEAN, DETECTED, OWN, SAVED, SEEN, UNSEEN
 from srap.evaluation.perceptual import NAME as LPIPS
+from srap.evaluation.report.preface import settings
 from srap.evaluation.results import LOST, RATES, Key, Results
 from srap.swappers.base import SUCCESS
 
@@ -43,50 +45,8 @@ def measures(results: Results) -> list[Measure]:
     return [Measure("ISM", "ism", OWN if own else list(results.groups)[-1]), *cosines]
 
 
-def main_methods(results: Results) -> list[str]:
-    """All but the points of sweeps."""
-    return list(dict.fromkeys(method.name for method in results.experiment.methods))
-
-
-def describe(results: Results) -> Iterator[str]:
-    """What a reader must know before the tables."""
-    experiment, count = results.experiment, len(results.partners)
-    size = f", resized to {experiment.resize} px" if experiment.resize else ""
-    yield (
-        f"{count} photo{'s' * (count != 1)}{size}, seed {experiment.seed}, faces found by "
-        f"{results.detector}. Means with 95% confidence intervals."
-    )
-    if not results.swapper:
-        yield "No swapper was given, so there is no ISM: cosines are between photos, not swaps."
-    for method, entrant in results.methods.items():
-        if entrant.about.get("kind") == "folder":
-            seen = ", ".join(entrant.seen or ["encoders that are not known"])
-            yield f"{method} is a folder, made against {seen}."
-        elif "preset" in entrant.about and method in main_methods(results):
-            yield f"{method}: {_settings(entrant.about['preset'])}."
-    if saw := [name for name in results.methods if results.swapper and results.saw(name, OWN)]:
-        yield f"Optimised against the swapper's own encoder, {results.twin}: {', '.join(saw)}."
-    yield from results.notes
-    for name, reason in results.left_out.items():
-        yield f"Left out: {name}: {reason}"
-
-
-def _settings(preset: dict[str, Any]) -> str:
-    """Those in which presets of one name differ between runs, or that make a comparison unequal."""
-    mask = (
-        "an oval mask" if preset["ascent"] == "shaped" else f"mask ratio {preset['mask_ratio']:g}"
-    )
-    vae = f"VAE weight {preset['vae_weight']:g}" if preset["vae_weight"] else "no VAE loss"
-    return (
-        f"{preset['steps']} {preset['ascent']} steps at {preset['size']} px, "
-        f"eps {255 * preset['eps']:g}/255, rank {preset['rank']}, {mask}, "
-        f"{'the VAE alone' if preset['vae_only'] else vae}, "
-        + (f"up to {preset['retries']} retries" if preset["retries"] else "no retries")
-    )
-
-
 def comparisons(results: Results) -> Iterator[Table]:
-    if not (methods := main_methods(results)):
+    if not (methods := results.main_methods):
         return
     protocols = [p for p in PROTOCOL_TITLES if any(key.protocol == p for key in results.values)]
     everyone = [CLEAN, *methods]
@@ -108,11 +68,12 @@ def sweep_table(results: Results, sweep: Sweep) -> Table:
     first = measures(results)[0]
     rows = {f"{value:g}": point.name for value, point in sweep.points().items()}
     top = results.methods[next(iter(rows.values()))]
-    note = f"The first row: {_settings(top.about['preset'])}."
-    for channel in (name for name in ("jpeg75", "jpeg50") if name in experiment.robustness):
-        columns[f"Lost to\n{channel}"] = [
-            Key("", LOST[first.metric], first.encoder, saved[0], channel)
-        ]
+    note = f"The first row: {settings(top.about['preset'])}."
+    columns["Missed"] = [Key("", "missed", "", *saved)]
+    for channel in ("jpeg75", "jpeg50"):
+        lost = Key("", LOST[first.metric], first.encoder, saved[0], channel)
+        if any(lost._replace(method=method) in results.summary for method in rows.values()):
+            columns[f"Lost to\n{channel}"] = [lost]
     if any(title.startswith("Lost") for title in columns):
         note += " Lost is the share of the first column's fall that JPEG undoes."
     title = f"Sweep of {sweep.base.name} over {sweep.setting}, {PROTOCOL_TITLES[saved[0]]}"
@@ -163,7 +124,6 @@ def _identity(results: Results, methods: Sequence[str], protocol: str, prefix: s
     if prefix:
         count = max(len(v) for key, v in results.values.items() if key.metric == "second_cosine")
         other = f"a second photo ({count} of {len(results.partners)} have one)"
-        del columns["Missed"]
     title = f"Identity against {other}, {PROTOCOL_TITLES[protocol]}"
     return _table(results, title, note, "Method", {name: name for name in methods}, columns)
 
@@ -177,7 +137,11 @@ def _fidelity(results: Results, methods: Sequence[str]) -> Iterator[Table]:
     rows = {name: name for name in methods}
     columns = _fidelity_columns(results, "")
     columns |= {"HF ratio": [Key("", "hf_ratio")], "FR": [Key("", "frequency_rate")]}
-    note = f"{LPIPS}. " * results.experiment.lpips + "HF ratio and FR are those of the change."
+    columns["Largest\nchange"] = [Key("", "linf")]
+    note = f"{LPIPS}. " * results.experiment.lpips + (
+        f"PSNR stops at {MAX_PSNR:g}. HF ratio is the change's share of high frequencies, and FR "
+        "its low ones over those, so higher is smoother. The largest change is in 255ths."
+    )
     yield _table(results, "Fidelity of the frame", note, "Method", rows, columns)
     columns = _fidelity_columns(results, "face_")
     yield _table(results, "Fidelity of the face", "The detector's box.", "Method", rows, columns)
@@ -191,7 +155,7 @@ def _robustness(results: Results, methods: Sequence[str], measure: Measure) -> T
         for method in methods:
             keys = [Key(method, metric, measure.encoder, protocol, channel) for metric in metrics]
             missed = results.summary.get(Key(method, "missed", "", protocol, channel))
-            row.append([_text(key.metric, results.summary.get(key)) for key in keys])
+            row.append(_cell(results, keys))
             if missed and missed.mean:
                 row[-1].append(f"missed {_text('missed', missed)}")
         rows.append(row)
@@ -213,13 +177,20 @@ def _table(
     columns = {name: keys for name, keys in columns.items() if keys[0] in measured}
 
     def cell(method: str, keys: list[Key]) -> Cell:
-        return [_text(key.metric, results.summary.get(key._replace(method=method))) for key in keys]
+        return _cell(results, [key._replace(method=method) for key in keys])
 
     rows = [
         [[label], *(cell(method, keys) for keys in columns.values())]
         for label, method in methods.items()
     ]
     return Table(title, note, [[corner], *(name.split("\n") for name in columns)], rows)
+
+
+def _cell(results: Results, keys: list[Key]) -> Cell:
+    """With a * where an encoder is listed as unseen and yet this method saw it."""
+    method, encoder = keys[0].method, keys[0].encoder
+    saw = encoder in (UNSEEN, *results.groups.get(UNSEEN, ())) and results.saw(method, encoder)
+    return ["*" * bool(saw) + _text(key.metric, results.summary.get(key)) for key in keys]
 
 
 def _text(metric: str, estimate: Estimate | None) -> str:

@@ -28,17 +28,15 @@ class Recipe:
     def __post_init__(self) -> None:
         require(
             self,
-            {
-                "objective": self.objective in ("swap", "identity"),
-                "reconstruction": 0 <= self.reconstruction < math.inf,
-                "adversarial": 0 <= self.adversarial < math.inf,
-                "attack": 0 < self.attack < math.inf,
-                "optimiser": self.optimiser in ("adam", "muon"),
-                "learning_rate": 0 < self.learning_rate <= 1,
-                "batch_size": self.batch_size >= 2,  # for BatchNorm, and for a swap's source
-                "validation": 0 < self.validation < 1,
-                "seed": 0 <= self.seed < 2**63,
-            },
+            objective=(self.objective in ("swap", "identity"), "swap or identity"),
+            reconstruction=(0 <= self.reconstruction < math.inf, "0 or more"),
+            adversarial=(0 <= self.adversarial < math.inf, "0 or more"),
+            attack=(0 < self.attack < math.inf, "above 0"),
+            optimiser=(self.optimiser in ("adam", "muon"), "adam or muon"),
+            learning_rate=(0 < self.learning_rate <= 1, "above 0 and up to 1"),
+            batch_size=(self.batch_size >= 2, "2 or more"),  # for BatchNorm, and a swap's source
+            validation=(0 < self.validation < 1, "between 0 and 1"),
+            seed=(0 <= self.seed < 2**63, "from 0 to 2**63 - 1"),
         )
 
 
