@@ -110,3 +110,36 @@ def test_a_terminal_shows_rate_and_time_left(photos, out, stand_in, monkeypatch)
         while b"END" not in text:
             text += display.read(4096)
     assert all(word in text for word in (b"3/3", b"/s", b"left"))
+
+
+def test_a_phones_leftovers_are_named_and_stay_behind(photos, out, stand_in, capsys):
+    for name in ("a.png", ".hidden.png", ".trashed-1790000000-b.png", "DCIM/.thumbnails/c.png"):
+        make(photos / name)
+    for name in ("a.MOV", "._a.MOV", "a.AAE"):
+        (photos / name).write_text("not a photo")
+    assert protect(photos, "-o", out, "--format", "PNG") == 0
+    assert {line["output"] for line in report(out)} == {"a.png", ".hidden.png"}
+    printed = capsys.readouterr().out
+    assert "left out: .trashed-1790000000-b.png and 1 more." in printed
+    assert "same people: a.MOV." in printed and "do not publish it" in printed
+
+    assert protect(out, "-o", out.with_name("again"), "--preset", "strong") == 0
+    assert "copied unchanged: 2." in capsys.readouterr().out
+
+
+def test_a_list_may_hold_a_macs_attribute_files(photos, out, stand_in, monkeypatch):
+    photo = make(photos / "a.png")
+    (attributes := photos / "._a.png").write_bytes(b"\0\5\x16\7")
+    listing = io.BytesIO(bytes(photo) + b"\0" + bytes(attributes))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(listing))
+    assert protect("-", "-o", out) == 0
+
+
+def test_the_output_is_not_named_like_a_photo(photos, tmp_path, stand_in, capsys):
+    assert protect(make(photos / "a.png"), "-o", tmp_path / "out.jpg") == 2
+    assert "names a folder" in capsys.readouterr().err and not (tmp_path / "out.jpg").exists()
+
+
+def test_no_command_lists_them(capsys):
+    assert main([]) == 2 and "protect" in capsys.readouterr().err
+    assert main(["--version"]) == 0 and capsys.readouterr().out.startswith("srap 0.")

@@ -6,6 +6,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from srap import Protector, SetupError
+from srap.batch.inputs import digest
 from srap.batch.pairs import pair
 from srap.cli import main
 
@@ -39,6 +40,33 @@ def test_the_picture_overwrites_nothing(files, verify):
     before = files[1].read_bytes()
     assert verify(*files, "--picture", files[1])[0] == 2
     assert files[1].read_bytes() == before
+
+
+def test_the_picture_is_kept_from_the_protected_photos(files, verify):
+    assert verify(files[0], files[1].parent, "--picture", files[1].with_name("sheet.png"))[0] == 2
+    assert not files[1].with_name("sheet.png").exists()
+
+
+def test_an_original_cannot_pass_for_the_copy_of_its_copy(files, verify, tmp_path):
+    copy = shutil.copy(files[1], tmp_path / "in.png")
+    line = {"version": 1, "input": "moved", "output": "in.png", "status": "protected"}
+    line |= {"input_sha256": digest(files[0]), "output_sha256": digest(copy)}
+    (tmp_path / "report.jsonl").write_text(json.dumps(line))
+    assert [verify(files[0], copy)[0], verify(copy, files[0])[0]] == [0, 2]
+
+
+def test_a_namesake_made_from_another_photo_is_not_a_copy(tmp_path):
+    lines = []
+    for owner, name in (("mum", "a.jpg"), ("dad", "a-2.jpg")):
+        for path in (source := tmp_path / owner / "a.jpg", tmp_path / "out" / name):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+        lines.append({"version": 1, "input": str(source), "output": name, "status": "protected"})
+    (tmp_path / "out/report.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert pair(str(tmp_path / "dad"), str(tmp_path / "out")) == [
+        (str(source), str(tmp_path / "out/a-2.jpg")),
+        (None, str(tmp_path / "out/a.jpg")),
+    ]
 
 
 @pytest.mark.parametrize("size", [(512, 600), (341, 400)])

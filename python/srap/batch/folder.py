@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from srap.batch.inputs import digest, is_photo
+from srap.batch.inputs import PHOTO_SUFFIXES, digest, is_photo
 from srap.batch.names import Names
 from srap.batch.report import REPORT, Entry, Line, Report, stamp
 from srap.errors import SetupError
@@ -127,6 +127,8 @@ def open_folder(out: str | os.PathLike[str]) -> Iterator[Folder]:
     path = Path(out).resolve()
     if path.exists() and not path.is_dir():
         raise SetupError(f"{path} is a file. -o names the folder that the photos go into.")
+    if not path.exists() and path.suffix.lower() in PHOTO_SUFFIXES:
+        raise SetupError(f"-o names a folder, not a photo such as {path.name}. Try -o protected.")
     if path.is_dir() and not (path / REPORT).exists():
         found = (n for n, e in _files(path) if n == plain(n) and e.is_file() and is_photo(e.path))
         # Another run may have started since, and it writes its report before any photo.
@@ -182,7 +184,7 @@ def _refuse(path: Path, names: list[str]) -> None:
     if names:
         shown = ", ".join(names[:_SHOWN]) + (" and more" if len(names) > _SHOWN else "")
         raise SetupError(
-            f"{path} holds photos that its {REPORT} does not list as protected: {shown}. "
+            f"{path} holds photos that no {REPORT} there lists as protected: {shown}. "
             "They would be taken for protected. Move them away, or give -o a new folder."
         )
 

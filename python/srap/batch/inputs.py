@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +12,12 @@ from srap.models.sources import sha256
 from srap.photo.formats import FOREIGN_SUFFIXES, HEAD_BYTES, SUFFIXES, sniff
 
 PHOTO_SUFFIXES = frozenset(FOREIGN_SUFFIXES).union(*SUFFIXES.values())
+VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".mts")
+# Where phones, desktops and NAS boxes keep deleted photos and previews, out of their owner's sight.
+_DISCARDED = re.compile(
+    r"\.(trashed|pending)-\d+-.*|\.Trash(es|-\d+)?|\.thumbnails|\$RECYCLE\.BIN|#recycle|@eaDir",
+    re.IGNORECASE,
+)
 
 
 class Inputs:
@@ -28,6 +35,8 @@ class Inputs:
         out: str | os.PathLike[str] | None = None,
     ) -> None:
         self.passed_over = 0  # files in folders that are not pictures
+        self.videos: list[str] = []  # some of those, which may show the same faces
+        self.discarded: list[str] = []  # files and folders of deleted photos or previews
         self.unlisted: list[str] = []  # folders that could not be read, each with the reason
         self._out = None if out is None else os.path.join(os.path.realpath(out), "")
         self._real: dict[str, str] = {}
@@ -62,6 +71,8 @@ class Inputs:
         for path in self._listed:
             if path in folders:
                 yield from self._walk(path, os.path.join(path, "").removeprefix(root), walked)
+            elif _is_attributes(path) and not is_photo(path):
+                self.passed_over += 1
             else:
                 yield path, path.removeprefix(root)
 
@@ -82,10 +93,14 @@ class Inputs:
             below: list[tuple[str, str]] = []
             for entry in entries:
                 link, name = entry.is_symlink(), prefix + entry.name
-                if os.path.isdir(entry.path) if link else entry.is_dir():
+                if _DISCARDED.fullmatch(entry.name):
+                    self.discarded.append(name)
+                elif os.path.isdir(entry.path) if link else entry.is_dir():
                     (links if link else below).append((os.path.realpath(entry.path), name + "/"))
                 elif not is_photo(entry.path):
                     self.passed_over += 1
+                    if name.lower().endswith(VIDEO_SUFFIXES) and not _is_attributes(name):
+                        self.videos.append(name)
                 elif not (link and self._in_out(entry.path)):
                     yield entry.path, name
             folders += reversed(below)
@@ -111,9 +126,14 @@ def in_seeded_order(photos: Iterable[tuple[str, str]], seed: int) -> list[tuple[
 
 def is_photo(path: str) -> bool:
     """By its suffix, or failing that by its first bytes."""
-    if os.path.basename(path).startswith("._"):  # macOS keeps a file's attributes under this name
+    if _is_attributes(path):
         return _starts_like_a_photo(path)
     return os.path.splitext(path)[1].lower() in PHOTO_SUFFIXES or _starts_like_a_photo(path)
+
+
+def _is_attributes(path: str) -> bool:
+    """macOS keeps another file's attributes under such a name."""
+    return os.path.basename(path).startswith("._")
 
 
 def _starts_like_a_photo(path: str) -> bool:

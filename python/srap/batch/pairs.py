@@ -2,9 +2,11 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 
+from srap.batch.earlier import EarlierRuns
 from srap.batch.folder import plain
-from srap.batch.inputs import Inputs
+from srap.batch.inputs import Inputs, digest
 from srap.batch.report import lines_if_ours
 from srap.errors import SetupError
 
@@ -27,6 +29,7 @@ def pair(original: str, protected: str) -> list[Pair]:
     by_name = {name: path for path, name in outputs.items()}
     reported = {line["input"]: line["output"] for line in lines_if_ours(protected)}
     taken = {by_name[name] for source in sources if (name := reported.get(source)) in by_name}
+    strangers = {name for source, name in reported.items() if source not in sources}
     named: dict[str, list[str]] = defaultdict(list)
     stems: dict[str, list[str]] = defaultdict(list)
     names = set(sources.values())
@@ -39,11 +42,26 @@ def pair(original: str, protected: str) -> list[Pair]:
     for source, name in sources.items():
         found = [by_name[reported[source]]] if reported.get(source) in by_name else []
         found += named[name] + stems[os.path.splitext(name)[0]]
+        # The report knows that a namesake was made from another photo.
+        if reported.get(source) in by_name:
+            found = [path for path in found if outputs[path] not in strangers]
         pairs += [(source, path) for path in found] or [(source, None)]
     if os.path.isdir(original):
         paired = {path for _, path in pairs}
         pairs += [(None, path) for path in outputs if path not in paired]
     return pairs
+
+
+def refuse_swapped(pairs: Iterable[Pair]) -> None:
+    """A cosine is the same either way round, so an original would pass for its copy's copy."""
+    runs = EarlierRuns()
+    for first, second in pairs:
+        line = first and second and runs.line(first)
+        if line and second and digest(second) == line.get("input_sha256") != line["output_sha256"]:
+            raise SetupError(
+                f"{second} is the original, and {first} was made from it. "
+                "Give the originals first, and the protected photos second."
+            )
 
 
 def _photos(top: str, other: str) -> dict[str, str]:

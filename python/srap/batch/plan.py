@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
+from srap.batch.earlier import EarlierRuns
 from srap.batch.folder import WEAK, Folder, plain
 from srap.batch.inputs import digest
 from srap.batch.names import converted
-from srap.batch.report import REPORT, Entry, Line, line_at, read_report, stamp
+from srap.batch.report import Entry, Line, stamp
 from srap.batch.settings import Settings
-from srap.errors import SetupError
 
 
 @dataclass(slots=True)
@@ -27,7 +26,7 @@ def plan(
 ) -> tuple[list[Task], list[Entry]]:
     """What is left to do, and the entries of the photos that are finished."""
     tasks, finished, unnamed = [], [], []
-    earlier = _EarlierRuns(settings.keep_gps, settings.role())
+    earlier = EarlierRuns(partial(_can_be_copied, keep_gps=settings.keep_gps, role=settings.role()))
     for path, name in photos:
         entry = folder.report.entries.get(path) or _moved(path, name, folder, settings)
         if entry and (same := _finished(path, entry, folder, key)):
@@ -55,6 +54,13 @@ def plan(
         task.name = folder.names.claim(task.name)
     folder.refuse_strangers(but=_replaced(tasks, folder))
     return tasks, finished
+
+
+def _can_be_copied(line: Line, *, keep_gps: bool, role: str) -> bool:
+    # A copy would carry a position that an earlier run kept and this one must drop.
+    private = keep_gps or not line.get("gps")
+    # Protection as a swap's target hides no identity, nor the other way round.
+    return line["status"] == "protected" and private and line.get("role", "source") == role
 
 
 def _replaced(tasks: list[Task], folder: Folder) -> Iterator[str]:
@@ -92,35 +98,3 @@ def _moved(path: str, name: str, folder: Folder, settings: Settings) -> Entry | 
     if content and content == report.line(entry).get("input_sha256"):
         return folder.refresh(entry, input=path)
     return None
-
-
-class _EarlierRuns:
-    """The reports in and above the inputs' folders."""
-
-    def __init__(self, keep_gps: bool, role: str) -> None:
-        self._keep_gps, self._role = keep_gps, role
-        self._seen: set[str] = set()
-        self._listed: dict[str, tuple[Path, int]] = {}
-
-    def line(self, path: str) -> Line | None:
-        """The line that lists this file as protected, if its content is still the same."""
-        folder = os.path.dirname(path)
-        while folder not in self._seen:
-            self._seen.add(folder)
-            self._read(Path(folder, REPORT))
-            folder = os.path.dirname(folder)
-        if path not in self._listed:
-            return None
-        line = line_at(*self._listed[path])
-        return line if line.get("output_sha256", "") == digest(path) else None
-
-    def _read(self, report: Path) -> None:
-        # It may be anybody's file. Whatever it does not vouch for is protected afresh.
-        with suppress(OSError, SetupError):
-            for offset, line in read_report(report) if report.is_file() else ():
-                # A copy would carry a position that an earlier run kept and this one must drop.
-                private = self._keep_gps or not line.get("gps")
-                # Protection as a swap's target hides no identity, nor the other way round.
-                alike = line.get("role", "source") == self._role
-                if line["status"] == "protected" and line["output"] and private and alike:
-                    self._listed[os.path.join(report.parent, line["output"])] = (report, offset)

@@ -67,8 +67,9 @@ def read_report(path: str | Path) -> Iterator[tuple[int, Line]]:
 
 def lines_if_ours(folder: str) -> list[Line]:
     """Of a folder that any tool may have written, even with a report of its own by that name."""
+    path = Path(folder, REPORT)
     try:
-        return [line for _, line in read_report(Path(folder, REPORT))]
+        return [line for _, line in read_report(path)] if path.is_file() else []
     except (OSError, SetupError):
         return []
 

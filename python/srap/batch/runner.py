@@ -27,6 +27,10 @@ class Summary:
     counts: Counter[str] = field(default_factory=Counter)  # by status
     examples: list[Line] = field(default_factory=list)  # the first that are not protected
     passed_over: int = 0  # files that are not pictures
+    videos: list[str] = field(default_factory=list)  # among those
+    discarded: list[str] = field(default_factory=list)  # deleted photos and previews, not read
+    faces: int = 0  # in the photos that this run did
+    copied: int = 0  # inputs that an earlier run had protected
     unlisted: list[str] = field(default_factory=list)  # folders that could not be read
     set_aside: list[str] = field(default_factory=list)  # files that were in an output's place
 
@@ -60,11 +64,14 @@ def protect_all(
             tasks, finished = plan(chain([first], photos), folder, settings, key)
             summary = Summary(len(tasks) + len(finished), len(finished), set_aside=folder.set_aside)
             summary.passed_over, summary.unlisted = found.passed_over, found.unlisted
+            summary.videos, summary.discarded = found.videos, found.discarded
+            summary.copied = sum(task.earlier is not None for task in tasks)
             for entry in finished:
                 summary.count(entry.status, partial(folder.report.line, entry))
 
             def done(outcome: Outcome) -> None:
                 folder.commit(outcome)
+                summary.faces += len(outcome.line["faces"])
                 summary.count(outcome.line["status"], outcome.line.copy)
                 progress(summary)
 

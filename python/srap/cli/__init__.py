@@ -32,10 +32,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="srap", description="Protect portraits from face swappers."
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.configure(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version
+
+        print("srap", version("srap"))
+        return 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return EXIT_SETUP
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal lacks
     # Exit would otherwise spend half a second collecting torch's objects.

@@ -2,13 +2,15 @@
 
 import argparse
 from collections.abc import Callable
+from unicodedata import category
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--models",
         metavar="NAME_OR_DIR",
-        help="a set that `srap models` lists, or a model folder (default: $SRAP_MODELS if set)",
+        help="a set that `srap models` lists, or a model folder (default: $SRAP_MODELS, else "
+        "buffalo_l, which is for non-commercial use only; `open` is for any use)",
     )
 
 
@@ -31,4 +33,4 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 def printable(text: str) -> str:
     """With control characters and stray bytes escaped, so that a name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or category(c) == "Zs" else ascii(c)[1:-1] for c in text)

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
     from srap.batch import Settings, Summary
     from srap.generator.choice import OnePass
 
-_RATE_WINDOW = 600  # seconds; photos finish in batches, which can be a minute apart on a CPU
+_ADVICE = {
+    "no_face": "Photos with no face are left out. Look at each before you publish its original.",
+    "unreadable": "Unreadable photos are left out. Copy them again, and run the same command.",
+    "unsupported": "Unsupported photos are left out. Export them, and run the same command.",
+    "too_large": "Photos that are too large are left out. Shrink them, and run the same command.",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +35,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a photo, a folder, or - for a list on standard input",
     )
     add(
-        "-o", "--out", required=True, metavar="OUT", help="the folder for the photos and the report"
+        "-o",
+        "--out",
+        required=True,
+        metavar="OUT",
+        help="the folder for the photos and the report; any that still match go into OUT/_weak",
     )
-    add("--preset", choices=PRESETS, help="how strong (default: balanced)")
-    add("--generator", metavar="FILE", help="protect in one pass, with what `srap train` made")
-    add("--refine", action="store_true", help="after the generator, go on with the preset's loop")
-    add("--swapper", metavar="S", help="verifies a generator trained with --objective swap")
+    add(
+        "--preset",
+        choices=PRESETS,
+        help="subtle changes least; balanced, the default, is for publishing; strong is the best "
+        "chance against unknown swappers; paper is for research",
+    )
     add_models(parser)
-    add("--format", choices=("png", "jpeg", "webp"), help="convert (default: each keeps its own)")
+    add(
+        "--format",
+        type=lambda name: name.lower().replace("jpg", "jpeg"),
+        choices=("png", "jpeg", "webp"),
+        help="convert (default: each keeps its own)",
+    )
     add("--keep-gps", action="store_true", help="keep where each photo was taken")
     add("--vae-weight", type=float, metavar="W", help="weight of the paper's VAE loss; 0 is off")
     add(
@@ -48,6 +65,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=at_least(0), default=0, metavar="N", help="the random seed (default: 0)")
     add_device(parser)
     add("--ray", metavar="ADDRESS", help="run on a Ray cluster; `local` starts one on this machine")
+
+    add = parser.add_argument_group("in one pass").add_argument
+    add("--generator", metavar="FILE", help="protect with what `srap train` made")
+    add("--refine", action="store_true", help="after the generator, go on with the preset's loop")
+    add("--swapper", metavar="S", help="verifies a generator trained with --objective swap")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -102,11 +124,8 @@ def _progress_bar() -> Iterator[Callable[["Summary"], None]]:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.description}"),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
         console=Console(stderr=True),
         transient=True,
-        speed_estimate_period=_RATE_WINDOW,
     )
     start = 0.0
 
@@ -119,7 +138,10 @@ def _progress_bar() -> Iterator[Callable[["Summary"], None]]:
             bar.start()
         else:
             rate = (done - summary.resumed) / (time.monotonic() - start)
-            bar.update(bar.task_ids[0], completed=done, description=f"photos, {rate:.2f}/s")
+            # From the whole run: photos finish in batches, so the last few say little.
+            left = timedelta(seconds=round((summary.total - done) / rate))
+            text = f"photos, {rate:.2f}/s, {left} left"
+            bar.update(bar.task_ids[0], completed=done, description=text)
 
     try:
         yield show
@@ -142,6 +164,16 @@ def _describe(summary: "Summary", settings: "Settings", out: str, seconds: float
         yield f"A file that srap did not write was in the way. It is now {Path(out, name)}"
     if summary.passed_over:
         yield f"Files passed over because they are not pictures: {summary.passed_over}."
+    if names := summary.discarded:
+        yield f"Deleted photos and previews are left out: {_some(names)}."
+    if names := summary.videos:
+        yield f"Videos are not protected. Do not publish one of the same people: {_some(names)}."
+    if summary.copied:
+        yield (
+            f"Already protected, so copied unchanged: {summary.copied}. "
+            "For another preset or format, start from the originals."
+        )
+    yield from (advice for status, advice in _ADVICE.items() if status in others)
     if settings.role() == "target":
         yield "This generator protects a photo only as a swap's target. It does not hide identity."
     elif "weak" in others:
@@ -151,4 +183,14 @@ def _describe(summary: "Summary", settings: "Settings", out: str, seconds: float
     counts = "".join(f", {n} {status}" for status, n in others.items())
     resumed = f" ({summary.resumed} from an earlier run)" if summary.resumed else ""
     protected = f"{summary.counts['protected']} of {summary.total} protected"
-    yield f"{protected}{counts}{resumed}, in {seconds:.1f} s. Report: {Path(out, REPORT)}"
+    if summary.faces:
+        yield (
+            f"Faces found in this run: {summary.faces}. One that was missed is not protected; "
+            "`srap verify --picture` shows those that were found."
+        )
+    yield f"{protected}{counts}{resumed}, in {seconds:.1f} s."
+    yield f"The photos are in {out}. Keep {Path(out, REPORT)} to resume, but do not publish it."
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

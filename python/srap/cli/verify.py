@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,13 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from srap.batch.pairs import pair
+    from srap.batch.pairs import pair, refuse_swapped
 
     pairs = pair(args.original, args.protected)
-    if args.picture and (args.picture.suffix.lower() != ".png" or args.picture.exists()):
-        raise SetupError(f"--picture needs a new file that ends in .png, not {args.picture}")
-    if args.picture and not args.picture.parent.is_dir():
-        raise SetupError(f"--picture: there is no folder {args.picture.parent}")
+    refuse_swapped(pairs)
+    if args.picture:
+        _check_picture(args.picture, Path(args.protected))
 
     from rich.console import Console
     from rich.progress import track
@@ -67,21 +67,42 @@ def run(args: argparse.Namespace) -> int:
         photos = [one.record() for one in audits]
         print(json.dumps({"version": 1, "protected": passed, "photos": photos}, indent=2))
     else:
-        _show(audits, Path(args.protected))
+        _show(audits, args.original, args.protected)
     if args.picture and (picture := draw(audits)):
         try:
             picture.save(args.picture)
         except OSError as error:
             raise SetupError(f"cannot write {args.picture}: {error.strerror}") from error
+        warning = f"{args.picture} shows the unprotected faces. Do not share it."
+        print(printable(warning), file=sys.stderr)
     return 0 if passed else 1
 
 
-def _show(audits: "list[Audit]", folder: Path) -> None:
+def _check_picture(picture: Path, protected: Path) -> None:
+    from srap.batch.report import REPORT
+
+    if picture.suffix.lower() != ".png":
+        raise SetupError(f"--picture needs a name that ends in .png, not {picture}")
+    if picture.exists():
+        raise SetupError(f"{picture} exists already. Give --picture another name.")
+    if not picture.parent.is_dir():
+        raise SetupError(f"--picture: there is no folder {picture.parent}")
+    for folder in picture.resolve().parents:
+        if folder == protected.resolve() or (folder / REPORT).exists():
+            raise SetupError(
+                f"the picture shows unprotected faces, so give --picture a place outside {folder}"
+            )
+
+
+def _show(audits: "list[Audit]", original: str, protected: str) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
+    from srap.batch.report import lines_if_ours
+
+    refused = {line["input"]: line.get("reason") for line in lines_if_ours(protected)}
     console = Console(markup=False, emoji=False, highlight=False)
     readings = [r for one in audits for verdict in one.verdicts for r in verdict.readings]
     channels = list(dict.fromkeys(reading.channel for reading in readings))
@@ -90,10 +111,12 @@ def _show(audits: "list[Audit]", folder: Path) -> None:
     problems = []
     for one in audits:
         path = Path(one.protected or one.original or "")
-        inside = path.is_relative_to(root := folder.resolve()) and path != root
+        root = Path(protected if one.protected else original).resolve()
+        inside = path.is_relative_to(root) and path != root
         name = printable(str(path.relative_to(root)) if inside else path.name)
         if one.reason:
-            problems.append(f"{name}: {one.status}: {printable(one.reason)}")
+            why = None if one.protected else refused.get(one.original)
+            problems.append(printable(": ".join(filter(None, (name, one.status, one.reason, why)))))
         for number, verdict in enumerate(one.verdicts, 1):
             labels = [name if number == 1 else "", str(number)]
             for start in range(0, len(verdict.readings), len(channels)):
@@ -108,5 +131,6 @@ def _show(audits: "list[Audit]", folder: Path) -> None:
         console.print(table)
         console.print("Cosines with the original face; * is at or above the threshold.")
     good = sum(one.status == "protected" for one in audits)
-    for line in (*problems, f"{good} of {len(audits)} photos verified as protected."):
+    total = f"{good} of {len(audits)} photos verified as protected, in {printable(protected)}."
+    for line in (*problems, total):
         console.print(line, soft_wrap=True)
