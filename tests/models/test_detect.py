@@ -167,3 +167,11 @@ def test_threads_and_pickled_copies_agree(detector, other_portrait):
 def test_only_a_slight_lean_is_eased(lean, kept):
     place = detect._Place(0j, 100, 1, cmath.rect(1, math.radians(lean)))
     assert math.degrees(cmath.phase(detect._eased(place).turn)) == pytest.approx(kept)
+
+
+@pytest.mark.parametrize("length", [60, 220])
+def test_a_face_in_deep_shadow_is_found_beside_a_lit_one(detector, portrait, length):
+    photo = Image.new("RGB", (640, 400), "grey")
+    lit = paste(photo, portrait, 100 + 200j, 90)
+    dark = paste(photo, portrait.point(lambda value: round(value / 30)), 420 + 200j, length)
+    assert_finds(detector, photo, [lit, dark])

@@ -37,6 +37,9 @@ GLANCE, CLOSE_UP = 128, 192  # sides of the views for direction and for landmark
 CONTEXT = 1.75  # a view's side, in face lengths
 # Two boxes are one face within these. Cheek to cheek, centres are still 0.6 lengths apart.
 SAME_PLACE, SAME_SIZE = 0.35, 2
+# Detectors miss a face in deep shadow, which an attacker brightens. So whatever is darker than LIT
+# over SHADOW pixels is shown to them brightened, by MOST_GAIN at most.
+LIT, SHADOW, MOST_GAIN = 0.12, 16, 8.0
 AGREEMENT = 0.1  # anchors that score within this of the best share in the landmarks
 
 
@@ -135,7 +138,7 @@ def _sweep(detector: Detector, level: Level, quarter_turns: Sequence[int]) -> It
         return [(i * stride, (i + 1) * stride + OVERLAP) for i in range(count)]
 
     for (top, bottom), (left, right) in product(*map(spans, image.shape[2:])):
-        tile = image[0, :, top:bottom, left:right].cpu()
+        tile = _lifted(image[..., top:bottom, left:right].cpu())[0]
         height, width = (n + 2 * MARGIN + -n % GRID for n in tile.shape[1:])
         tile = F.pad(
             tile, (MARGIN, width - MARGIN - tile.shape[2], MARGIN, height - MARGIN - tile.shape[1])
@@ -147,6 +150,17 @@ def _sweep(detector: Detector, level: Level, quarter_turns: Sequence[int]) -> It
             centres = (middle + centres * 1j**turns) * shrink - (0.5 + 0.5j)
             lengths = np.maximum(sides.real, sides.imag) * shrink
             yield from map(_Place, centres.tolist(), lengths.tolist(), scores.tolist())
+
+
+def _lifted(image: Tensor) -> Tensor:
+    light = F.avg_pool2d(image, SHADOW, ceil_mode=True).mean(1, keepdim=True)
+    if light.min() >= LIT:
+        return image
+    return (image * _gain(F.interpolate(light, image.shape[2:], mode="bilinear"))).clamp_(max=1)
+
+
+def _gain(light: Tensor) -> Tensor:
+    return (LIT / light.clamp(min=LIT / MOST_GAIN)).clamp(min=1)
 
 
 def _detect(detector: Detector, view: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -226,9 +240,9 @@ def _views(levels: list[Level], place: _Place, turns: list[complex], side: int) 
     spots = torch.tensor(turns, dtype=offsets.dtype).view(-1, 1, 1) * offsets
     spots = torch.view_as_real(spots + (centre - complex(left, top)))
     grid = spots * torch.tensor([2 / width, 2 / height]) - 1
-    return F.grid_sample(
-        region.cpu().expand(len(turns), -1, -1, -1), grid, align_corners=False
-    ).numpy()
+    views = F.grid_sample(region.cpu().expand(len(turns), -1, -1, -1), grid, align_corners=False)
+    middle = slice(side // 4, -side // 4)
+    return views.mul_(_gain(views[..., middle, middle].mean())).clamp_(max=1).numpy()
 
 
 def _central(
