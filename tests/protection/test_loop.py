@@ -7,6 +7,7 @@ from torch import nn
 from protection.toys import scene_of, toy_encoder
 from srap import PRESETS
 from srap.protection import loop
+from srap.protection.ascent import ShapedAscent
 from srap.protection.mask import importance_map, importance_mask
 from srap.protection.objective import Objective
 from srap_ext import refine_step
@@ -108,3 +109,13 @@ def test_a_gpu_step_never_waits_for_the_host(portrait, preset, monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert 0 < delta.abs().max() <= preset.eps
+
+
+@pytest.mark.parametrize(("brightness", "share"), [(255, 1), (128, 1), (51, 0.5), (5, 0.4)])
+def test_a_dark_face_starts_with_less_energy(portrait, brightness, share):
+    def start(level):
+        scene = scene_of(portrait.point(lambda _: level), BALANCED)
+        objective = Objective(scene, [toy_encoder()], None, BALANCED, torch.Generator())
+        return float(ShapedAscent(objective, BALANCED, None).start.norm())
+
+    assert start(brightness) == pytest.approx(share * start(200), rel=1e-3)

@@ -58,6 +58,9 @@ FULL = 0.8  # the most of the bound's length that is spent: beyond it a step onl
 MAX_BOOST = 5.0  # dB in one round
 # A face this far past its clearance gives back up to this many dB.
 SPARE, MAX_RELIEF = 0.2, 3.0
+# Eyes and encoders both go by contrast, so a face darker than DIM starts with a share of the
+# budget. Much less would be lost in an 8-bit file's rounding.
+DIM, LEAST_SHARE = 0.4, 0.4
 
 
 class ShapedAscent:
@@ -80,7 +83,9 @@ class ShapedAscent:
         side = ((scene.u.abs() - inner) / (outer - inner)).clamp(0, 1)
         self._weight = feather * (1 - (1 - preset.sides) * side) * contrast**preset.texture
 
+        light = (luma * feather).sum((2, 3), keepdim=True) / feather.sum((2, 3), keepdim=True)
         self._budget = length_at(preset.psnr, scene.poses[: len(scene.x)])
+        self._budget *= (light.nan_to_num(1) / DIM).clamp(LEAST_SHARE, 1)
         self._boost, self._relief = torch.zeros(2, *self._budget.shape, device=scene.device)
         self._may_ease = earlier is None
         # Even a change at full strength fades out at its edge.
