@@ -265,3 +265,10 @@ def test_from_pil_and_from_tensor_agree_with_the_file():
     ):
         assert torch.equal(decode_pixels(photo.encode([])), pixels)
         assert photo.suffix == ".png"
+
+
+@pytest.mark.parametrize("size", [(9, 9), (63, 200), (64, 64), (1027, 65), (67, 1025)])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_heic_is_written_at_any_size(size, mode):
+    photo = read_photo(saved(Image.new(mode, size, (200, 120, 90, 128)[: len(mode)]), "HEIF"))
+    assert (decode_pixels(photo.encode([])) - photo.pixels).abs().max() < 3 / 255

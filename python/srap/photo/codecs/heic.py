@@ -11,6 +11,8 @@ from srap.photo.raster import Header, Raster, rescale, unmultiply
 
 _QUALITY = 70  # a file does not record its quality; at this one a second encoding does not show
 _PRESET = "ultrafast"  # the next takes nearly three times as long, for 0.2 dB
+# Blocks of one size halve the time again, for a fifth more bytes. A tiny picture cannot have them.
+_BLOCK, _LEAST_SIDE = {"x265:min-cu-size": "32"}, 64
 _TILE = 1024  # x265 needs gigabytes for a large picture in one piece
 _HDR_KEYS = ("content_light_level", "mastering_display_colour_volume")
 
@@ -43,7 +45,8 @@ def write(raster: Raster) -> bytes:
         samples, mode = rescale(samples, 16, bits), f"{mode};{bits}"
     if raster.metadata.cicp:
         options["color_primaries"], options["transfer_characteristics"] = raster.metadata.cicp
-    options.update(quality=_QUALITY, tile_size=_TILE, enc_params={"preset": _PRESET})
+    effort = {"preset": _PRESET} | (_BLOCK if min(width, height) >= _LEAST_SIDE else {})
+    options.update(quality=_QUALITY, tile_size=_TILE, enc_params=effort)
     file = io.BytesIO()
     pillow_heif.encode(mode, (width, height), samples.data.cast("B"), file, **options)
     return file.getvalue()
