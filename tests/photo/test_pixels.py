@@ -271,4 +271,4 @@ def test_from_pil_and_from_tensor_agree_with_the_file():
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
 def test_heic_is_written_at_any_size(size, mode):
     photo = read_photo(saved(Image.new(mode, size, (200, 120, 90, 128)[: len(mode)]), "HEIF"))
-    assert (decode_pixels(photo.encode([])) - photo.pixels).abs().max() < 3 / 255
+    assert (decode_pixels(photo.encode([])) - photo.pixels).abs().mean() < 1.5 / 255

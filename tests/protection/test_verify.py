@@ -55,6 +55,33 @@ def test_an_original_cannot_pass_for_the_copy_of_its_copy(files, verify, tmp_pat
     assert [verify(files[0], copy)[0], verify(copy, files[0])[0]] == [0, 2]
 
 
+def test_a_hidden_file_among_the_protected_is_not_passed_over(tmp_path):
+    for name in ("in/a.jpg", "in/.trashed-1-b.jpg", "out/a.jpg", "out/.thumbnails/a.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    pairs = pair(str(tmp_path / "in"), str(tmp_path / "out"))
+    assert pairs[1:] == [(None, str(tmp_path / "out/.thumbnails/a.jpg"))]
+    (tmp_path / "out/report.jsonl").write_text('{"version": 2, "input": "a.jpg"}')
+    with pytest.raises(SetupError, match="later srap"):
+        pair(str(tmp_path / "in"), str(tmp_path / "out"))
+
+
+def test_a_dark_photo_is_told_from_another_dark_one(files, verify, portrait, model_set, tmp_path):
+    image = Image.open(files[0])
+    pictures = {
+        "in": image,
+        "other": portrait.resize(image.size),
+        "black": image.point(lambda _: 0),
+    }
+    for name, picture in pictures.items():
+        picture.point(lambda value: round(value / 10)).save(tmp_path / f"{name}.png")
+    Protector("strong", model_set, "cpu").protect(tmp_path / "in.png").save(tmp_path / "out.png")
+    codes = [
+        verify(tmp_path / "in.png", tmp_path / f"{n}.png")[0] for n in ("out", "other", "black")
+    ]
+    assert codes == [0, 1, 1]
+
+
 def test_a_namesake_made_from_another_photo_is_not_a_copy(tmp_path):
     lines = []
     for owner, name in (("mum", "a.jpg"), ("dad", "a-2.jpg")):

@@ -15,7 +15,7 @@ PHOTO_SUFFIXES = frozenset(FOREIGN_SUFFIXES).union(*SUFFIXES.values())
 VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".mts")
 # Where phones, desktops and NAS boxes keep deleted photos and previews, out of their owner's sight.
 _DISCARDED = re.compile(
-    r"\.(trashed|pending)-\d+-.*|\.Trash(es|-\d+)?|\.thumbnails|\$RECYCLE\.BIN|#recycle|@eaDir",
+    r"\.(trashed|pending|Trash)-.*|\.Trash(es)?|\.thumbnails|\$RECYCLE\.BIN|#recycle|@eaDir",
     re.IGNORECASE,
 )
 
@@ -33,7 +33,10 @@ class Inputs:
         named: Iterable[str | os.PathLike[str]],
         listed: Iterable[str] = (),
         out: str | os.PathLike[str] | None = None,
+        *,
+        discard: bool = True,
     ) -> None:
+        self._discard = discard
         self.passed_over = 0  # files in folders that are not pictures
         self.videos: list[str] = []  # some of those, which may show the same faces
         self.discarded: list[str] = []  # files and folders of deleted photos or previews
@@ -93,7 +96,7 @@ class Inputs:
             below: list[tuple[str, str]] = []
             for entry in entries:
                 link, name = entry.is_symlink(), prefix + entry.name
-                if _DISCARDED.fullmatch(entry.name):
+                if self._discard and _DISCARDED.fullmatch(entry.name):
                     self.discarded.append(name)
                 elif os.path.isdir(entry.path) if link else entry.is_dir():
                     (links if link else below).append((os.path.realpath(entry.path), name + "/"))

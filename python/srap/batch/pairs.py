@@ -18,7 +18,8 @@ def pair(original: str, protected: str) -> list[Pair]:
 
     In folders, srap's report decides, then the relative name, then that name with any suffix.
     """
-    sources, outputs = _photos(original, protected), _photos(protected, original)
+    # Whatever lies among the protected photos would be published with them, hidden or not.
+    sources, outputs = _photos(original, protected), _photos(protected, original, discard=False)
     if not os.path.isdir(protected):
         if os.path.isdir(original):
             raise SetupError(f"{original} is a folder, so {protected} must be one too")
@@ -64,10 +65,11 @@ def refuse_swapped(pairs: Iterable[Pair]) -> None:
             )
 
 
-def _photos(top: str, other: str) -> dict[str, str]:
+def _photos(top: str, other: str, *, discard: bool = True) -> dict[str, str]:
     """Relative names by path, leaving out the `other` folder if it lies within this one."""
     outer, inner = (os.path.join(os.path.realpath(path), "") for path in (top, other))
-    inputs = Inputs([top], out=other if inner != outer and inner.startswith(outer) else None)
+    within = inner != outer and inner.startswith(outer)
+    inputs = Inputs([top], out=other if within else None, discard=discard)
     photos = dict(inputs)
     if inputs.unlisted:
         raise SetupError(f"cannot read the folder {inputs.unlisted[0]}")

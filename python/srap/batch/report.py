@@ -5,8 +5,10 @@ A run appends, a later line overrides an earlier one, and the run ends by droppi
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from srap.errors import SetupError
 
 REPORT = "report.jsonl"
 VERSION = 1
+_OURS = re.compile(rb'\{"version": ?\d+, ?"input":')
 
 Line = dict[str, Any]
 
@@ -65,13 +68,18 @@ def read_report(path: str | Path) -> Iterator[tuple[int, Line]]:
             yield start, line
 
 
+def has_report(folder: str | Path) -> bool:
+    """Another tool may have a file of that name too."""
+    if not os.path.isfile(path := Path(folder, REPORT)):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return _OURS.match(file.read(64)) is not None
+    return False
+
+
 def lines_if_ours(folder: str) -> list[Line]:
-    """Of a folder that any tool may have written, even with a report of its own by that name."""
-    path = Path(folder, REPORT)
-    try:
-        return [line for _, line in read_report(path)] if path.is_file() else []
-    except (OSError, SetupError):
-        return []
+    """Of a folder that any tool may have written."""
+    return [line for _, line in read_report(Path(folder, REPORT))] if has_report(folder) else []
 
 
 def line_at(path: Path, offset: int) -> Line:

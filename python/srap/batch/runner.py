@@ -57,7 +57,9 @@ def protect_all(
     found = Inputs(inputs, listed, out)
     photos = iter(found)
     if (first := next(photos, None)) is None:
-        raise SetupError("; ".join(["no photos were found in the inputs", *found.unlisted]))
+        deleted = [f"{name} is left out as deleted or a preview" for name in found.discarded[:1]]
+        reasons = ["no photos were found in the inputs", *deleted, *found.unlisted]
+        raise SetupError("; ".join(reasons))
     key = settings.key()
     try:
         with open_folder(out) as folder:

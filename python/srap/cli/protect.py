@@ -185,7 +185,7 @@ def _describe(summary: "Summary", settings: "Settings", out: str, seconds: float
     protected = f"{summary.counts['protected']} of {summary.total} protected"
     if summary.faces:
         yield (
-            f"Faces found in this run: {summary.faces}. One that was missed is not protected; "
+            f"Faces in this run's photos: {summary.faces}. One that was missed is not protected; "
             "`srap verify --picture` shows those that were found."
         )
     yield f"{protected}{counts}{resumed}, in {seconds:.1f} s."

@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_picture(picture: Path, protected: Path) -> None:
-    from srap.batch.report import REPORT
+    from srap.batch.report import has_report
 
     if picture.suffix.lower() != ".png":
         raise SetupError(f"--picture needs a name that ends in .png, not {picture}")
@@ -88,7 +88,7 @@ def _check_picture(picture: Path, protected: Path) -> None:
     if not picture.parent.is_dir():
         raise SetupError(f"--picture: there is no folder {picture.parent}")
     for folder in picture.resolve().parents:
-        if folder == protected.resolve() or (folder / REPORT).exists():
+        if folder == protected.resolve() or has_report(folder):
             raise SetupError(
                 f"the picture shows unprotected faces, so give --picture a place outside {folder}"
             )

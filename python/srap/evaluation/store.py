@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from srap.errors import SetupError
 
 WORK = ".srap-evaluate"
-REVISION = 1  # raise it when a measurement's meaning changes, and stored ones are made again
+REVISION = 2  # raise it when a measurement's meaning changes, and stored ones are made again
 
 
 class Store:

@@ -11,11 +11,13 @@ from srap.faces.align import CROP, cut, fit_pose
 from srap.faces.detect import Face, find_faces
 from srap.faces.window import Window
 from srap.photo import Photo, read_photo
+from srap.protection.ascent import DIM
 from srap.protection.verification import Verdict, Verifier, explain, resized
 
 # Protection tools stay within 16/255 at every pixel. Another picture, or this one turned or cut,
 # would also give low cosines, and must not be taken for protected.
 SAME_PICTURE = 16 / 255
+DARKEST = 0.2  # dark pictures differ less, so the limit falls with the light, down to this share
 THUMBNAIL = 28  # side of the aligned faces that are compared for that
 
 
@@ -62,7 +64,8 @@ def audit(verifier: Verifier, original: str | None, protected: str | None) -> Au
         return Audit(original, protected, "matched", reason, verdicts)
     for number, face in enumerate(faces, 1):
         clean, changed = aligned_pair(before, after, face, CROP)
-        if F.adaptive_avg_pool2d(changed - clean, THUMBNAIL).square().mean() > SAME_PICTURE**2:
+        limit = SAME_PICTURE * (clean.mean() / DIM).clamp(DARKEST, 1)
+        if F.adaptive_avg_pool2d(changed - clean, THUMBNAIL).square().mean() > limit**2:
             return unchecked(f"face {number} differs too much to be a copy of the original")
     return Audit(original, protected, "protected", None, verdicts)
 

@@ -13,7 +13,7 @@ from srap.protection.audit import Audit, aligned_pair
 from srap.protection.channels import to_image
 
 TILE, CAPTION = 384, 24
-NAME = 36  # the letters of a name that fit above a tile
+NAME = 30  # the letters of a name that fit above a tile
 GAIN = 8
 CHANGED = 0.5 / 255  # the local mean difference from which the mask is white
 MAX_FACES = 32  # keeps the sheet small enough to open
@@ -36,7 +36,7 @@ def draw(audits: Sequence[Audit]) -> Image.Image | None:
         sheet.paste(to_image(torch.cat(tiles, 2)), (0, top + CAPTION))
         outcome = "still matched" if verdict.matched else "not matched"
         captions = [
-            Path(one.protected or "").name.encode("ascii", "replace").decode()[-NAME:],
+            "before: " + Path(one.original or "").name.encode("ascii", "replace").decode()[-NAME:],
             f"after: {outcome}, {worst.cosine:.2f}",
             f"difference x{GAIN}",
             "mask",

@@ -60,7 +60,7 @@ def _warnings(results: Results) -> Iterator[str]:
         if count := round(sum(missed.values())):
             yield (
                 f"{method}: the detector lost {count} of {len(missed)} faces, which are in no "
-                "cosine of the tables or the plots."
+                "cosine that is detected again, and in no plot."
             )
 
 
