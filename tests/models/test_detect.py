@@ -171,7 +171,7 @@ def test_only_a_slight_lean_is_eased(lean, kept):
 
 @pytest.mark.parametrize("length", [60, 220])
 def test_a_face_in_deep_shadow_is_found_beside_a_lit_one(detector, portrait, length):
-    photo = Image.new("RGB", (640, 400), "grey")
+    photo = Image.new("RGB", (640, 400), "white")
     lit = paste(photo, portrait, 100 + 200j, 90)
     dark = paste(photo, portrait.point(lambda value: round(value / 30)), 420 + 200j, length)
     assert_finds(detector, photo, [lit, dark])

@@ -156,7 +156,9 @@ def _lifted(image: Tensor) -> Tensor:
     light = F.avg_pool2d(image, SHADOW, ceil_mode=True).mean(1, keepdim=True)
     if light.min() >= LIT:
         return image
-    return (image * _gain(F.interpolate(light, image.shape[2:], mode="bilinear"))).clamp_(max=1)
+    gain = F.interpolate(_gain(light), image.shape[2:], mode="bilinear")
+    # A small lit face beside the shadow must keep its own shades.
+    return image * gain.minimum(_gain(image.mean(1, keepdim=True) / 2))
 
 
 def _gain(light: Tensor) -> Tensor:
@@ -241,7 +243,7 @@ def _views(levels: list[Level], place: _Place, turns: list[complex], side: int) 
     spots = torch.view_as_real(spots + (centre - complex(left, top)))
     grid = spots * torch.tensor([2 / width, 2 / height]) - 1
     views = F.grid_sample(region.cpu().expand(len(turns), -1, -1, -1), grid, align_corners=False)
-    middle = slice(side // 4, -side // 4)
+    middle = slice(3 * side // 8, 5 * side // 8)  # skin, with none of a bright sky around it
     return views.mul_(_gain(views[..., middle, middle].mean())).clamp_(max=1).numpy()
 
 
