@@ -9,7 +9,7 @@ from srap import PRESETS
 from srap.protection import loop
 from srap.protection.ascent import ShapedAscent
 from srap.protection.mask import importance_map, importance_mask
-from srap.protection.objective import Objective
+from srap.protection.objective import Objective, _soft_maximum
 from srap_ext import refine_step
 
 PAPER = replace(PRESETS["paper"], steps=3, probes=2, vae_weight=0)
@@ -119,3 +119,13 @@ def test_a_dark_face_starts_with_less_energy(portrait, brightness, share):
         return float(ShapedAscent(objective, BALANCED, None).start.norm())
 
     assert start(brightness) == pytest.approx(share * start(200), rel=1e-3)
+
+
+@pytest.mark.parametrize("focus", [0, 3, 1e4])
+def test_a_turned_faces_views_share_one_softmax(focus):
+    excess = torch.rand(3, 3, generator=torch.Generator().manual_seed(0))
+    worst, weights = _soft_maximum(excess, torch.tensor([0, 1, 0]), 2, focus)
+    for face, views in enumerate(([0, 2], [1])):
+        assert worst[face] == excess[:, views].max()
+        expected = (focus * excess[:, views]).flatten().softmax(0)
+        torch.testing.assert_close(weights[:, views].flatten(), expected)

@@ -88,14 +88,12 @@ class Objective:
             seen = self.scene.compressed(x_adv, preset.channels, step)
         cosines = self.cosines(seen, step)
         excess = (cosines.detach() - self._thresholds).nan_to_num_(0, 0, 0)
-        weights = (preset.focus * excess).softmax(0)
+        worst, weights = _soft_maximum(excess, self.scene.owners, len(delta), preset.focus)
         loss = (weights * (1 - cosines)).sum()  # L_id, equation 2
         if self.vae and self._latent is not None:
             distance = (F.normalize(self._run(self.vae, x_adv)) - self._latent).square().sum(1)
             loss = loss + preset.vae_weight * distance.mean((1, 2)).sum()  # equations 3 and 4
         (grad,) = torch.autograd.grad(loss, x_adv)
-        worst = excess.new_full(delta.shape[:1], -torch.inf)
-        worst.scatter_reduce_(0, self.scene.owners, excess.amax(0), "amax")
         # One overflow would otherwise turn the whole change into NaN for good.
         return self.scene.tie_grey(grad.nan_to_num_(0, 0, 0)), worst
 
@@ -111,6 +109,15 @@ class Objective:
     def _run(self, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half):
             return network(images).float()
+
+
+def _soft_maximum(
+    excess: Tensor, owners: Tensor, faces: int, focus: float
+) -> tuple[Tensor, Tensor]:
+    """Each face's largest of [encoders, views], and a softmax over them in which that one leads."""
+    worst = excess.new_full((faces,), -torch.inf).scatter_reduce_(0, owners, excess.amax(0), "amax")
+    shares = (focus * (excess - worst[owners])).exp()
+    return worst, shares / shares.new_zeros(faces).index_add_(0, owners, shares.sum(0))[owners]
 
 
 def _relit(crops: Tensor, amounts: Tensor) -> Tensor:
