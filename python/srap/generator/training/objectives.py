@@ -14,6 +14,8 @@ from srap.swappers import Swapper
 from srap.swappers.base import SUCCESS
 
 JITTER = 1.0  # how far two detectors disagree
+# The loss is a soft maximum: one encoder that matches makes a face weak, however low the others.
+FOCUS = 3.0
 
 
 class Objective(Protocol):
@@ -71,8 +73,11 @@ class Identity:
         poses = jittered(batch.poses, JITTER, random)
         order = torch.randperm(len(self._encoders), generator=random).tolist()[: len(changed)]
         parts = (x.tensor_split(len(order)) for x in (*batch, changed, poses))
-        cosines = [_cosines(self._encoders[i], *one) for i, *one in zip(order, *parts, strict=True)]
-        return torch.cat(cosines).mean()
+        excess = [
+            _cosines(self._encoders[i], *one) - self._encoders[i].threshold
+            for i, *one in zip(order, *parts, strict=True)
+        ]
+        return (FOCUS * torch.cat(excess)).exp().mean().log() / FOCUS
 
     def scores(self, batch: Batch, changed: Tensor, random: torch.Generator) -> dict[str, Tensor]:
         poses = jittered(batch.poses, JITTER, random)
