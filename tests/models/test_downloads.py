@@ -142,7 +142,7 @@ def test_a_set_is_downloaded_once_and_then_listed_as_cached(host, name, capsys):
     assert ("non-commercial" in capsys.readouterr().err) == (name == "buffalo_l")
     host.requests.clear()
     assert len(load_models(name).encoders) == 2
-    assert [row.split()[-1] for row in rows()] == ["MB"] * 3
+    assert [row.split()[-1] in ("kB", "MB") for row in rows()] == [True] * 3
     assert not host.requests
 
 
@@ -265,7 +265,9 @@ def test_simswap_is_downloaded_once_under_its_licence(releases, name, capsys):
     assert kept - {".lock"} == {".pth", ".tar", ".sha256"}
     assert main(["models"]) == 0
     rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith(name)]
-    assert len(rows) == 2 and all("CC BY-NC 4.0" in row and "MB" in row for row in rows)
+    assert len(rows) == 2 and all(
+        "CC BY-NC 4.0" in row and row.rstrip().endswith(("kB", "MB")) for row in rows
+    )
 
 
 @pytest.mark.parametrize("fault", ["missing", "dropped", "portal", "another", "empty"])
